@@ -1,0 +1,17 @@
+"""Audio as users have it, to and from mono float32 at one rate."""
+
+from dtm_zoo.audio.reading import Clip, read_audio, stream_audio
+from dtm_zoo.audio.samples import MAX_SECONDS, Wave, resample, stream_array
+from dtm_zoo.audio.writing import encode_audio, write_audio
+
+__all__ = [
+    "MAX_SECONDS",
+    "Clip",
+    "Wave",
+    "encode_audio",
+    "read_audio",
+    "resample",
+    "stream_array",
+    "stream_audio",
+    "write_audio",
+]

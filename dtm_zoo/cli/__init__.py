@@ -1,0 +1,49 @@
+"""The dtm-zoo command. Each command imports what it needs, so that --help is instant."""
+
+import logging
+import sys
+
+import typer
+
+from dtm_zoo.cli import recipe
+from dtm_zoo.errors import InputError
+
+EXTRAS = {
+    "corpus": ("datasets", "pyarrow"),
+    "train": ("accelerate", "tensorboard", "torchaudio"),
+    "eval": ("jiwer", "pesq", "pystoi", "scipy", "transformers"),
+}
+
+app = typer.Typer(
+    help="Variable-frame-rate speech tokens.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
+)
+for module in (recipe,):
+    app.add_typer(module.app)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        package = (error.name or "").partition(".")[0]
+        extra = next((name for name, packages in EXTRAS.items() if package in packages), None)
+        if extra is None:
+            raise error
+        return f"this needs {package}; in a clone of dtm-zoo, run: pip install '.[{extra}]'"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def main() -> None:
+    log = logging.getLogger("dtm_zoo")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="dtm-zoo")
+    except (InputError, OSError, ModuleNotFoundError) as error:
+        sys.exit("dtm-zoo: " + " ".join(_explain(error).splitlines()))

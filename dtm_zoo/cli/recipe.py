@@ -1,0 +1,74 @@
+"""The commands behind stages 1 to 4 of a recipe."""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer()
+
+
+@app.command()
+def prepare(
+    out_dir: Path,
+    sets: Annotated[list[str], Argument(help="Such as train-clean-100.")],
+    datadir: Annotated[Path | None, Option(help="An existing LibriSpeech tree.")] = None,
+    downloads: Path = Path("downloads"),
+    mirror: Annotated[str | None, Option(help="In place of OpenSLR.")] = None,
+) -> None:
+    """Download LibriSpeech, or find it, and write a manifest for each set."""
+    from dtm_zoo.corpus import librispeech
+
+    librispeech.prepare(sets, out_dir, datadir, downloads, mirror or librispeech.OPENSLR)
+
+
+@app.command()
+def cache(
+    source: str,
+    out_dir: Path,
+    sample_rate: int = 16_000,
+    min_seconds: Annotated[float, Option(help="Leave out shorter utterances.")] = 1.0,
+    jobs: Annotated[int, Option(min=1)] = 2,
+) -> None:
+    """Cache training speech for fast random crops."""
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.training.cache import build_cache
+
+    info = build_cache(lambda: read_source(source), out_dir, sample_rate, min_seconds, jobs)
+    print(f"{out_dir}: {info.utterances} utterances, {info.samples / sample_rate / 3600:.2f} hours")
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="A name or a YAML file; join overlays with +.")],
+    data: Annotated[list[Path], Option(help="A folder from `dtm-zoo cache`; repeatable.")],
+    valid: Annotated[str, Option(help="A SOURCE of held-out speakers.")],
+    expdir: Annotated[Path, Option(help="Checkpoints and logs. A run here is resumed.")],
+    overrides: Annotated[list[str] | None, Argument(help="Such as train.minutes=30.")] = None,
+    cpu: Annotated[bool, Option("--cpu", help="Even if there is a GPU.")] = False,
+    workers: Annotated[int, Option(min=0, help="Loader processes for each trainer.")] = 0,
+    pause_at: Annotated[int | None, Option(min=1, help="Save and exit at this step.")] = None,
+) -> None:
+    """Train a codec. Run it under `accelerate launch` for several processes."""
+    from dtm_zoo.training import trainer
+
+    if not trainer.train(
+        recipe, overrides or [], data, valid, expdir, cpu=cpu, workers=workers, pause_at=pause_at
+    ):
+        raise typer.Exit(128 + signal.SIGTERM)
+
+
+@app.command()
+def export(
+    expdir: Path,
+    out_dir: Path,
+    dev: Annotated[str, Option(help="A SOURCE on which to calibrate tau.")],
+    name: Annotated[str | None, Option(help="The recipe's by default.")] = None,
+    half: Annotated[bool, Option(help="Store the weights in half precision.")] = True,
+) -> None:
+    """Export the newest checkpoint as a folder for from_pretrained."""
+    from dtm_zoo.training.export import export
+
+    export(expdir, out_dir, dev, name, half)

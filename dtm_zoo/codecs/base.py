@@ -1,0 +1,183 @@
+"""What every codec offers: encode and decode for files, arrays and lists."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dtm_zoo.audio import Clip, Wave, stream_array, stream_audio
+from dtm_zoo.codecs.zoo import name_of
+from dtm_zoo.errors import InputError
+from dtm_zoo.space import TokenSpace
+from dtm_zoo.tokens import Tokens
+from dtm_zoo.vocabulary import Vocabulary
+
+Audio = str | os.PathLike[str] | Clip | Tensor | np.ndarray
+Blocks = Callable[[], Iterator[Wave]]
+"""Reads one clip from its start, at the codec's rate. It may be called more than once."""
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def token_budget(num_samples: int, space: TokenSpace, token_rate: float) -> int:
+    """round(seconds * token_rate), at least 1 and at most one a frame."""
+    wanted = round(num_samples / space.sample_rate * token_rate)
+    return min(max(wanted, 1), space.frames(num_samples))
+
+
+class Codec(nn.Module):
+    name = "untrained"
+    precision = torch.float32
+    """Of matrix products while encoding and decoding. Weights stay in float32."""
+
+    @property
+    def space(self) -> TokenSpace:
+        raise NotImplementedError
+
+    @property
+    def sample_rate(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def _encode(
+        self, clips: list[Blocks], token_rate: float | None, **options: Any
+    ) -> list[Tokens]:
+        raise NotImplementedError
+
+    def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
+        """Blocks that add up to `tokens.num_samples` or more."""
+        raise NotImplementedError
+
+    def place(self, device: str | torch.device, dtype: str | torch.dtype) -> None:
+        """Make ready for inference on `device`, with matrix products in `dtype`."""
+        precision = PRECISIONS.get(str(dtype).removeprefix("torch."))
+        if precision is None:
+            raise InputError(f"dtype is '{dtype}'; it must be one of {', '.join(PRECISIONS)}")
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"device '{device}' cannot be used: {cause}") from None
+        self.precision = precision
+        self.to(device).eval()
+
+    def _autocast(self) -> torch.autocast:
+        """Also turns off a caller's own autocast, which would change the tokens."""
+        reduced = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision if reduced else None, reduced)
+
+    def _blocks(self, audio: Audio, sample_rate: int | None) -> Blocks:
+        if isinstance(audio, str | os.PathLike | Clip):
+            return partial(stream_audio, audio, self.sample_rate)
+        if isinstance(audio, Tensor):
+            audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
+        if not isinstance(audio, np.ndarray):
+            raise InputError(
+                f"cannot encode a {type(audio).__name__}: pass a path, a 1-D tensor or array, "
+                "or a list of those"
+            )
+        if sample_rate is None:
+            raise InputError("an array needs its rate, as in encode(wave, sample_rate=16000)")
+        return partial(stream_array, audio, sample_rate, self.sample_rate)
+
+    def check_token_rate(self, token_rate: float | None) -> None:
+        if token_rate is None:
+            return
+        space = self.space
+        if space.stride and not math.isclose(token_rate, space.frame_rate / space.stride):
+            raise InputError(
+                f"{self.name} has a fixed rate of {space.frame_rate / space.stride:g} tokens "
+                f"a second, so token_rate cannot be {token_rate:g}"
+            )
+        if not 0 < token_rate <= space.frame_rate:
+            raise InputError(
+                f"token_rate is {token_rate:g}; it must be above 0 and at most {space.frame_rate:g}"
+            )
+
+    @overload
+    def encode(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        token_rate: float | None = None,
+        **options: Any,
+    ) -> Tokens: ...
+
+    @overload
+    def encode(
+        self,
+        audio: list[Any] | tuple[Any, ...],
+        sample_rate: int | None = None,
+        *,
+        token_rate: float | None = None,
+        **options: Any,
+    ) -> list[Tokens]: ...
+
+    def encode(
+        self,
+        audio: Audio | Sequence[Audio],
+        sample_rate: int | None = None,
+        *,
+        token_rate: float | None = None,
+        **options: Any,
+    ) -> Tokens | list[Tokens]:
+        """Tokens for a file or a 1-D array at `sample_rate`; a list of them for a list.
+
+        With `token_rate`, each clip gets exactly round(seconds * token_rate) tokens.
+        """
+        self.check_token_rate(token_rate)
+        many = isinstance(audio, list | tuple)
+        items: Any = audio if many else [audio]
+        clips = [self._blocks(item, sample_rate) for item in items]
+        with torch.no_grad(), self._autocast():
+            encoded = self._encode(clips, token_rate, **options)
+        return encoded if many else encoded[0]
+
+    def check_space(self, space: TokenSpace, what: object = "the tokens") -> None:
+        """Refuse what another model made."""
+        if space != self.space:
+            maker = name_of(space) or "another model"
+            raise InputError(
+                f"{what}: made by {maker} (token space {space.fingerprint}), so {self.name} "
+                f"(token space {self.space.fingerprint}) cannot read them"
+            )
+
+    def decode_stream(self, tokens: Tokens) -> Iterator[Tensor]:
+        """The decoded audio as consecutive 1-D blocks on the CPU, in flat memory."""
+        if not isinstance(tokens, Tokens):
+            raise InputError(
+                f"cannot decode a {type(tokens).__name__}: pass Tokens, as made by "
+                "Tokens(codes, durations, space=codec.space)"
+            )
+        self.check_space(tokens.space)
+        tokens.check()
+        blocks, remaining = self._decode(tokens), tokens.num_samples
+        while remaining:
+            with torch.no_grad(), self._autocast():
+                block = next(blocks)[:remaining].float().clamp(-1, 1).cpu()
+            remaining -= len(block)
+            yield block
+
+    @overload
+    def decode(self, tokens: Tokens) -> Tensor: ...
+
+    @overload
+    def decode(self, tokens: Sequence[Tokens]) -> list[Tensor]: ...
+
+    def decode(self, tokens: Tokens | Sequence[Tokens]) -> Tensor | list[Tensor]:
+        """A 1-D float tensor of exactly `num_samples`, on the CPU; a list for a list."""
+        if isinstance(tokens, Tokens) or not isinstance(tokens, list | tuple):
+            return torch.cat(list(self.decode_stream(tokens)))  # type: ignore[arg-type]
+        return [self.decode(one) for one in tokens]
+
+    def vocabulary(self, offset: int = 0, max_duration: int = 32) -> Vocabulary:
+        """Ids for a language model, starting at `offset`."""
+        return Vocabulary(self.space, offset, max_duration)

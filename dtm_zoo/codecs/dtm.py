@@ -1,0 +1,185 @@
+"""DTMCodec: the class that users load."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dtm_zoo import hub
+from dtm_zoo.audio import Wave
+from dtm_zoo.codecs import streaming, zoo
+from dtm_zoo.codecs.base import Audio, Blocks, Codec, token_budget
+from dtm_zoo.codecs.card import write_card
+from dtm_zoo.codecs.config import CodecConfig
+from dtm_zoo.codecs.network import DTMNetwork, Mask
+from dtm_zoo.codecs.weights import fingerprint, load_weights, save_weights
+from dtm_zoo.errors import InputError
+from dtm_zoo.files import write_json
+from dtm_zoo.recipes import read_recipe
+from dtm_zoo.selectors.ple import Distances, ple_by_budget, tau_for_count
+from dtm_zoo.space import TokenSpace
+from dtm_zoo.tokens import Tokens
+
+ENCODER_PARTS = ("stem", "dense_encoder", "pack", "encoder_durations", "packed_encoder", "quantizer")
+# What changes the tokens without showing in a weight's name or shape.
+ENCODER_SETTINGS = ("sample_rate", "n_fft", "hop", "heads", "norm_eps", "packing", "stride")
+
+
+class _Pass:
+    """The dense encoder over one clip. It can run again, and remembers a clip of one piece."""
+
+    def __init__(self, codec: "DTMCodec", blocks: Blocks) -> None:
+        self.codec, self.blocks = codec, blocks
+        self.num_samples = 0
+        self.only_piece: Tensor | None = None
+
+    def _counted(self) -> Iterator[Wave]:
+        self.num_samples = 0
+        for block in self.blocks():
+            self.num_samples += len(block)
+            yield block
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.only_piece is not None:
+            yield self.only_piece
+            return
+        stream = streaming.dense_frames(self.codec, self._counted(), self.codec.piece_size)
+        for index, frames in enumerate(stream):
+            self.only_piece = None if index else frames
+            yield frames
+
+    def distances(self) -> Distances:
+        return np.concatenate(list(map(streaming.Steps(), self)))
+
+
+class DTMCodec(DTMNetwork, Codec):
+    """A DTM codec of any size and rate, or its fixed-rate twin."""
+
+    piece_size = 3072
+    """Frames or tokens in one pass of a stack. Longer audio runs in pieces."""
+
+    def __init__(self, config: CodecConfig, tau: float = 1.0) -> None:
+        with torch.inference_mode(False):
+            super().__init__(config, tau)
+        self.history: list[dict[str, Any]] = []
+        self._space: tuple[list[tuple[int, int]], TokenSpace] | None = None
+
+    @classmethod
+    def from_recipe(cls, recipe: str | Path, overrides: Sequence[str] = ()) -> Self:
+        """An untrained codec."""
+        codec = cls(CodecConfig.parse(read_recipe(recipe, overrides)["model"], f"{recipe}: model"))
+        codec.name = Path(recipe).name.removesuffix(".yaml")
+        return codec
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | os.PathLike[str] = zoo.DEFAULT_MODEL,
+        *,
+        device: str | torch.device = "cpu",
+        dtype: str | torch.dtype = "float32",
+        **hub_options: Any,
+    ) -> Self:
+        """Load a bundled name, a folder or a Hub id.
+
+        `hub_options` are `revision`, `token`, `cache_dir` and `local_files_only`.
+        """
+        folder = zoo.find_model(model, **hub_options)
+        info = zoo.read_info(folder)
+        with torch.random.fork_rng(devices=[]):
+            codec = cls(info.model, info.tau)
+        load_weights(codec, folder / zoo.WEIGHTS)
+        if codec.space != info.space:
+            raise InputError(
+                f"{folder}: {zoo.WEIGHTS} and {zoo.CONFIG} do not belong together: the token "
+                f"space is {codec.space.fingerprint}, not {info.fingerprint}"
+            )
+        codec.name, codec.history = info.name, info.history
+        with torch.inference_mode(False):
+            codec.place(device, dtype)
+        return codec
+
+    def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+        """Write weights, config and card. `half` halves the file and rounds the weights."""
+        folder = Path(folder).expanduser()
+        self._space = None
+        info = zoo.ModelInfo(
+            name=self.name,
+            fingerprint=self.space.fingerprint,
+            tau=self.tau,
+            model=self.config,
+            history=self.history,
+        )
+        save_weights(self.state_dict(), folder / zoo.WEIGHTS, half)
+        write_json(folder / zoo.CONFIG, info.model_dump())
+        write_card(folder)
+
+    def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
+        """Upload the model, privately unless asked otherwise, and return the commit's URL."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return hub.upload(Path(folder), repo_id, "model", ["*"], private=private, token=token)
+
+    @property
+    def sample_rate(self) -> int:
+        return self.config.sample_rate
+
+    @property
+    def space(self) -> TokenSpace:
+        weights = [w for part in ENCODER_PARTS for w in getattr(self, part).named_parameters(part)]
+        state = [(weight.data_ptr(), weight._version) for _, weight in weights]
+        if self._space is None or self._space[0] != state or self.training:
+            config = self.config
+            settings = [getattr(config, key) for key in ENCODER_SETTINGS]
+            settings += [config.dense_encoder.window, config.packed_encoder.window]
+            settings += [config.quantizer.bits]
+            self._space = state, config.space(fingerprint(json.dumps(settings), weights))
+        return self._space[1]
+
+    def features(self, audio: Audio, sample_rate: int | None = None) -> Tensor:
+        """The dense encoder's output, [frames, width]: what PLE selects on."""
+        with torch.no_grad(), self._autocast():
+            return torch.cat(list(_Pass(self, self._blocks(audio, sample_rate))))
+
+    def calibrate(self, clips: Sequence[Audio], sample_rate: int | None = None) -> float:
+        """Set `tau` so that these clips get the recipe's token rate on average."""
+        with torch.no_grad(), self._autocast():
+            steps = [_Pass(self, self._blocks(clip, sample_rate)).distances() for clip in clips]
+        pooled = np.concatenate(steps) + 1e-12
+        # A clip keeps its first frame for nothing, and leaves half a step unfinished.
+        crossings = self.config.keep_ratio * len(pooled) - len(steps) / 2
+        self.tau = tau_for_count(pooled, max(crossings, 0.5))
+        return self.tau
+
+    def _grid(self, frames: Tensor) -> Mask:
+        return self.select(np.empty(len(frames)))
+
+    def _encode(
+        self, clips: list[Blocks], token_rate: float | None, **options: Any
+    ) -> list[Tokens]:
+        if options:
+            raise TypeError(f"encode() got an unexpected argument '{next(iter(options))}'")
+        space, encoded = self.space, []
+        for blocks in clips:
+            dense = _Pass(self, blocks)
+            if space.stride:
+                select = self._grid
+            elif token_rate is None:
+                select = streaming.by_threshold(self.tau)
+            else:
+                distances = dense.distances()
+                budget = token_budget(dense.num_samples, space, token_rate)
+                select = streaming.by_mask(ple_by_budget(distances, budget))
+            codes, durations = streaming.encode_frames(self, dense, select, self.piece_size)
+            encoded.append(Tokens(codes, durations, dense.num_samples, space=space))
+        return encoded
+
+    def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
+        codes, durations = tokens.codes.to(self.device), tokens.durations.to(self.device)
+        return streaming.decode_codes(self, codes, durations, self.piece_size)

@@ -1,0 +1,99 @@
+"""A folder of audio, with the transcripts of LibriSpeech, LibriTTS, MLS or TIMIT."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from dtm_zoo.audio import Clip
+from dtm_zoo.corpus.diskmap import DiskMap
+from dtm_zoo.corpus.kaldi import read_pairs
+from dtm_zoo.corpus.utterance import Utterance
+from dtm_zoo.errors import InputError
+from dtm_zoo.files import read_lines
+
+AUDIO_SUFFIXES = frozenset(
+    f".{suffix}"
+    for group in (
+        "wav wave w64 rf64 bwf flac aif aiff aifc au caf sph nist wv ape",
+        "mp3 mp2 opus ogg oga spx m4a m4b aac ac3 wma amr mka",
+        "mp4 m4v mkv mov webm avi 3gp wmv flv mpg mpeg",
+    )
+    for suffix in group.split()
+)
+TIMIT_SENTENCE = re.compile(r"s[aix]\d+", re.IGNORECASE)
+
+
+def printable(name: str) -> str:
+    """A file name as valid Unicode, even if its bytes are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder and its visible files, in sorted order. Links are followed, but not in circles."""
+    real = folder.resolve()
+    if real in above:
+        return
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found"):
+                (folders if entry.is_dir() else files).append(entry.name)
+    yield folder, sorted(files)
+    for name in sorted(folders):
+        yield from walk(folder / name, above | {real})
+
+
+def _describe(
+    path: Path, beside: dict[str, str], tables: "_Tables"
+) -> tuple[str | None, str | None, str | None]:
+    """The id, transcript and speaker that the file's corpus gives it."""
+    stem, folder = path.stem, path.parent
+
+    def sidecar(*suffixes: str) -> str | None:
+        name = next((beside[n] for s in suffixes if (n := stem.lower() + s) in beside), None)
+        return " ".join("".join(read_lines(folder / name)).split()) if name else None
+
+    speaker, chapter = folder.parent.name, folder.name
+    if stem.startswith(f"{speaker}-{chapter}-"):  # LibriSpeech
+        return stem, tables.text(folder / f"{speaker}-{chapter}.trans.txt", stem), speaker
+    if stem.startswith(f"{speaker}_{chapter}_"):  # LibriTTS, MLS
+        text = sidecar(".normalized.txt", ".original.txt")
+        return stem, text or tables.text(folder.parent.parent.parent / "transcripts.txt", stem), speaker
+    text = sidecar(".lab", ".txt")
+    if TIMIT_SENTENCE.fullmatch(stem) and re.fullmatch(r"(?i)dr\d", folder.parent.name):
+        text = text and re.sub(r"^\d+ \d+ ", "", text)
+        return f"{folder.name}_{stem}".upper(), text, folder.name.upper()
+    return None, text, None
+
+
+class _Tables:
+    """Files of `id text` lines, read once each."""
+
+    def __init__(self) -> None:
+        self._load = lru_cache(4)(lambda path: DiskMap(read_pairs(path) if path.is_file() else ()))
+
+    def text(self, path: Path, key: str) -> str | None:
+        return self._load(path).get(key) or None
+
+
+def read_folder(root: Path) -> Iterator[Utterance]:
+    root, tables = Path(os.path.normpath(root.absolute())), _Tables()
+    for folder, names in walk(root):
+        beside = {name.lower(): name for name in names}
+        prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+        for name in names:
+            path = folder / name
+            if path.suffix.lower() not in AUDIO_SUFFIXES:
+                continue
+            if name.lower().endswith(".wav.wav") and path.stem.lower() in beside:
+                continue  # A converted copy, as in some TIMIT trees.
+            long_id = printable(prefix + name)
+            short_id = printable(prefix + path.stem)
+            try:
+                corpus_id, text, speaker = _describe(path, beside, tables)
+            except InputError as error:
+                yield Utterance(short_id, error, long_id=long_id)
+            else:
+                yield Utterance(corpus_id or short_id, Clip(path), text, speaker, long_id)

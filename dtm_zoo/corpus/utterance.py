@@ -1,0 +1,51 @@
+"""One row of any corpus."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from dtm_zoo.audio import Clip, Wave, read_audio
+from dtm_zoo.errors import InputError
+
+
+@dataclass(frozen=True)
+class Command:
+    """A piped wav.scp entry that the user has allowed to run, and the part of it to keep."""
+
+    line: str
+    folder: Path
+    start: float
+    end: float | None
+
+
+@dataclass(frozen=True)
+class Utterance:
+    id: str
+    audio: Clip | Command | InputError
+    """An error where the row itself is bad, so that jobs can count it and go on."""
+    text: str | None = None
+    speaker: str | None = None
+    long_id: str | None = None
+    """Where the id was made from a file name: a longer one that no other file has."""
+
+    @property
+    def key(self) -> str:
+        """Names this utterance whatever is added to its corpus."""
+        return self.long_id or self.id
+
+    def clip(self) -> Clip:
+        audio = self.audio
+        if isinstance(audio, InputError):
+            raise audio
+        if isinstance(audio, Clip):
+            return audio
+        done = subprocess.run(
+            audio.line, shell=True, cwd=audio.folder, capture_output=True, stdin=subprocess.DEVNULL
+        )
+        if done.returncode:
+            cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]
+            raise InputError(f"{self.id}: its command exited with {done.returncode}: {cause}")
+        return Clip(done.stdout, audio.start, audio.end, label=self.id)
+
+    def read(self, sample_rate: int) -> Wave:
+        return read_audio(self.clip(), sample_rate)

@@ -1,0 +1,1 @@
+"""Network parts: STFT, transformer, quantizers, stems and heads."""

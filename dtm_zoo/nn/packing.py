@@ -1,0 +1,72 @@
+"""Between frames and tokens. `durations` [tokens] are the run lengths of the keep-mask."""
+
+import torch
+from torch import Tensor, nn
+
+
+def span_starts(durations: Tensor) -> Tensor:
+    return durations.cumsum(0) - durations
+
+
+def _places(durations: Tensor, frames: int) -> tuple[Tensor, Tensor]:
+    """Each frame's token, and its offset within that token's span."""
+    token = torch.repeat_interleave(durations, output_size=frames)
+    return token, torch.arange(frames, device=durations.device) - span_starts(durations)[token]
+
+
+class Pack(nn.Module):
+    """[frames, width] -> [tokens, width]: the kept frame, the span's mean, or a strided conv."""
+
+    def __init__(self, kind: str, width: int, stride: int) -> None:
+        super().__init__()
+        self.kind, self.stride = kind, stride
+        if kind == "conv":
+            self.conv = nn.Linear(stride * width, width)
+
+    def forward(self, frames: Tensor, durations: Tensor) -> Tensor:
+        if self.kind == "keep":
+            return frames.index_select(0, span_starts(durations))
+        token, offset = _places(durations, len(frames))
+        if self.kind == "mean":
+            sums = frames.new_zeros(len(durations), frames.shape[1]).index_add(0, token, frames)
+            return sums / durations[:, None]
+        spans = frames.new_zeros(len(durations), self.stride, frames.shape[1])
+        return self.conv(spans.index_put((token, offset), frames).flatten(1))
+
+
+class Unpack(nn.Module):
+    """Tokens -> frames: the learned mask vector, repetition, or a transposed strided conv."""
+
+    def __init__(self, kind: str, width: int, stride: int) -> None:
+        super().__init__()
+        self.kind, self.stride = kind, stride
+        if kind == "mask":
+            self.mask = nn.Parameter(torch.randn(width) * 0.02)
+        if kind == "conv":
+            self.conv = nn.Linear(width, stride * width)
+
+    def forward(self, tokens: Tensor, durations: Tensor, frames: int) -> Tensor:
+        """[tokens, width] -> [frames, width]."""
+        return self.at(tokens, *_places(durations, frames))
+
+    def at(self, tokens: Tensor, token: Tensor, offset: Tensor) -> Tensor:
+        """The frames that lie `offset` [frames] after the start of span `token` [frames]."""
+        if self.kind == "conv":
+            return self.conv(tokens).unflatten(1, (self.stride, -1))[token, offset]
+        repeated = tokens.index_select(0, token)
+        if self.kind == "repeat":
+            return repeated
+        return torch.where(offset[:, None] == 0, repeated, self.mask)
+
+
+class DurationEmbedding(nn.Module):
+    """Adds a learned vector for each duration up to `longest`; with 0 it adds nothing."""
+
+    def __init__(self, longest: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(longest, width) * 0.2) if longest else None
+
+    def forward(self, tokens: Tensor, durations: Tensor) -> Tensor:
+        if self.table is None:
+            return tokens
+        return tokens + self.table.index_select(0, durations.clamp(max=len(self.table)) - 1)

@@ -1,0 +1,87 @@
+"""Single-codebook bottlenecks. Both run in float32, whatever the precision around them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Quantized(NamedTuple):
+    vectors: Tensor
+    """[tokens, width], with a straight-through gradient."""
+    codes: Tensor
+    """[tokens]"""
+    loss: Tensor
+
+
+class Quantizer(nn.Module):
+    """Project down, snap to a code, project up."""
+
+    def __init__(self, width: int, dim: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, dim), nn.Linear(dim, width)
+
+    def snap(self, latent: Tensor) -> Quantized:
+        raise NotImplementedError
+
+    def points(self, codes: Tensor) -> Tensor:
+        """Where codes lie in the narrow space: [tokens] -> [tokens, dim]."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Quantized:
+        with torch.autocast(x.device.type, enabled=False):
+            points, codes, loss = self.snap(self.down(x.float()))
+            return Quantized(self.up(points), codes, loss)
+
+    def embed(self, codes: Tensor) -> Tensor:
+        """[tokens] -> [tokens, width]."""
+        with torch.autocast(codes.device.type, enabled=False):
+            return self.up(self.points(codes))
+
+
+class VQ(Quantizer):
+    """A learned codebook, searched by cosine."""
+
+    COMMITMENT = 0.5
+
+    def __init__(self, width: int, dim: int, size: int) -> None:
+        super().__init__(width, dim)
+        self.codebook = nn.Parameter(torch.randn(size, dim))
+
+    def points(self, codes: Tensor) -> Tensor:
+        return F.embedding(codes, self.codebook)
+
+    def snap(self, latent: Tensor) -> Quantized:
+        directions = F.normalize(self.codebook.detach(), dim=1).T
+        codes = torch.cat([(part @ directions).argmax(1) for part in latent.detach().split(512)])
+        points = self.points(codes)
+        codebook_term = F.mse_loss(points, latent.detach())
+        commitment_term = F.mse_loss(latent, points.detach())
+        loss = codebook_term + self.COMMITMENT * commitment_term
+        return Quantized(latent + (points - latent).detach(), codes, loss)
+
+
+class FSQ(Quantizer):
+    """Finite scalar quantization: each dimension is squashed into (-1, 1) and cut into cells."""
+
+    levels: Tensor
+    place_values: Tensor
+
+    def __init__(self, width: int, levels: Sequence[int]) -> None:
+        super().__init__(width, len(levels))
+        self.register_buffer("levels", torch.tensor(levels), persistent=False)
+        place_values = torch.tensor([1, *levels[:-1]]).cumprod(0)
+        self.register_buffer("place_values", place_values, persistent=False)
+
+    def points(self, codes: Tensor) -> Tensor:
+        digits = codes[:, None] // self.place_values % self.levels
+        return (2 * digits + 1) / self.levels - 1
+
+    def snap(self, latent: Tensor) -> Quantized:
+        bounded = latent.tanh()
+        digits = ((bounded.detach() + 1) / 2 * self.levels).long().clamp(min=0)
+        codes = (digits.minimum(self.levels - 1) * self.place_values).sum(1)
+        points = bounded + (self.points(codes) - bounded).detach()
+        return Quantized(points, codes, latent.new_zeros(()))

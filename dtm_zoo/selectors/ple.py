@@ -1,0 +1,49 @@
+"""Path Length Equalization: cut wherever the features have travelled another `tau`."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Distances = NDArray[np.float64]
+
+
+def neighbour_distances(features: Tensor) -> Distances:
+    """d_0 = 0 and d_t = 1 - cos(x_t, x_{t-1}): [..., frames, dim] -> [..., frames]."""
+    unit = torch.nn.functional.normalize(features.detach().float(), dim=-1)
+    # Half the squared chord equals 1 - cos, and is exactly 0 between equal frames.
+    steps = (unit[..., 1:, :] - unit[..., :-1, :]).square().sum(-1) / 2
+    return torch.nn.functional.pad(steps, (1, 0)).cpu().numpy().astype(np.float64)
+
+
+def crossings(path: Distances, tau: float | Distances) -> NDArray[np.bool_]:
+    """Keep frame 0, and frame t where floor(S_t / tau) rises. `path` is S, [..., frames]."""
+    return np.diff(np.floor(path / tau), prepend=-1.0) > 0
+
+
+def tau_for_count(distances: Distances, count: float) -> float:
+    """The tau at which `count` crossings are expected: sum(min(d / tau, 1)) = count.
+
+    A step longer than tau keeps one frame however long it is, hence the minimum. More than
+    `count` of the distances must be positive.
+    """
+    ascending = np.sort(distances)
+    saturated = np.arange(len(ascending))[::-1]
+    open_slots = count - saturated
+    feasible = open_slots > 0
+    return float((np.cumsum(ascending)[feasible] / open_slots[feasible]).min())
+
+
+def ple_by_budget(distances: Distances, num_tokens: int) -> NDArray[np.bool_]:
+    """A keep-mask [frames] with exactly `num_tokens` frames, from 1 to all of them.
+
+    Each step is capped at tau, so it crosses at most once, and the path is scaled to end
+    between crossing `num_tokens - 1` and the next. A flat path is cut evenly.
+    """
+    if num_tokens >= len(distances):
+        return np.ones(len(distances), dtype=bool)
+    steps = distances[1:] + 1e-12
+    shares = np.minimum(steps / tau_for_count(steps, num_tokens - 0.5), 1.0)
+    unit = 1 << 32  # Integer sums, so that rounding cannot add or lose a crossing.
+    path = np.cumsum(np.concatenate([[0], np.rint(shares * unit).astype(np.int64)]))
+    return np.diff(path // unit, prepend=-1) > 0

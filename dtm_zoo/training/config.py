@@ -1,0 +1,118 @@
+"""A whole recipe. The values of the paper's are in recipes/base.yaml."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from dtm_zoo.codecs.config import CodecConfig
+from dtm_zoo.recipes import read_recipe
+from dtm_zoo.settings import Settings
+from dtm_zoo.training.augment import AugmentConfig
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class TrainConfig(Settings):
+    steps: PositiveInt
+    minutes: PositiveFloat | None = None
+    """The run ends at `steps` or `minutes`, whichever comes first, and the schedule follows."""
+    batch_size: PositiveInt
+    """Crops in one step, over all processes and accumulation."""
+    accumulation: PositiveInt = 1
+    crop_seconds: float = Field(ge=0.1, le=600)
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool = False
+    seed: NonNegativeInt = 0
+    init_from: str | None = None
+    """An exported model to start from."""
+    freeze_encoder: bool = False
+    """Train the decoder alone, which keeps the token space."""
+    varied_rate: Share = 0
+    """Share of crops that get a random keep ratio from `varied_keep_ratios` instead of tau."""
+    varied_keep_ratios: tuple[Share, Share] = (0.22, 0.85)
+    log_every: PositiveInt = 50
+    validate_every: PositiveInt = 5000
+    save_every: PositiveInt = 1000
+    keep_checkpoints: PositiveInt = 3
+    valid_utterances: PositiveInt = 200
+
+
+class OptimizerConfig(Settings):
+    kind: Literal["adamw", "muon"]
+    """Muon takes the generator's matrices; AdamW takes everything else."""
+    lr: PositiveFloat
+    discriminator_lr: PositiveFloat
+    betas: tuple[Share, Share]
+    weight_decay: NonNegativeFloat
+    clip_norm: PositiveFloat
+    warmup_steps: NonNegativeInt
+    decay: tuple[Share, Share]
+    """The rate falls linearly between these shares of the run."""
+    final_scale: Share
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.decay[0] >= self.decay[1] or max(self.betas) == 1:
+            raise ValueError("decay must be a rising pair, and betas below 1")
+        return self
+
+    def scale(self, step: int, progress: float) -> float:
+        """The share of the peak learning rate at `progress`, from 0 to 1, through the run."""
+        start, end = self.decay
+        decayed = min(max((progress - start) / (end - start), 0), 1)
+        return min((step + 1) / (self.warmup_steps + 1), 1 - decayed * (1 - self.final_scale))
+
+
+class LossWeights(Settings):
+    mel: NonNegativeFloat = 0
+    adversarial: NonNegativeFloat = 0
+    feature_matching: NonNegativeFloat = 0
+    quantizer: NonNegativeFloat = 0
+    compressed: NonNegativeFloat = 0
+    loudness: NonNegativeFloat = 0
+    log_band: NonNegativeFloat = 0
+    envelope: NonNegativeFloat = 0
+
+    @property
+    def uses_discriminator(self) -> bool:
+        return bool(self.adversarial or self.feature_matching)
+
+    @property
+    def uses_spectrum(self) -> bool:
+        return bool(self.compressed or self.loudness or self.log_band or self.envelope)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.mel or self.uses_spectrum):
+            raise ValueError("needs a reconstruction loss, such as mel")
+        return self
+
+
+class DiscriminatorConfig(Settings):
+    start_step: NonNegativeInt = 0
+    periods: list[PositiveInt]
+    period_channels: list[PositiveInt] = Field(min_length=1)
+    windows: list[Annotated[int, Field(ge=4)]] = Field(min_length=1)
+    window_channels: list[PositiveInt] = Field(min_length=1)
+
+
+class Recipe(Settings):
+    model: CodecConfig
+    train: TrainConfig
+    optimizer: OptimizerConfig
+    loss: LossWeights
+    discriminator: DiscriminatorConfig
+    augment: AugmentConfig = AugmentConfig()
+
+    @classmethod
+    def read(cls, recipe: str | Path, overrides: Sequence[str] = ()) -> Self:
+        return cls.parse(read_recipe(recipe, overrides), recipe)

@@ -1,0 +1,44 @@
+# Shared by every run.sh: ESPnet-style options, and the dtm-zoo command.
+
+root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
+if [[ -z "${PYTHON:-}" ]]; then
+    if [[ -x "$root/.venv/bin/python" ]]; then PYTHON="$root/.venv/bin/python"; else PYTHON=python3; fi
+fi
+
+die() { echo "run.sh: $*" >&2; exit 1; }
+
+# Sets the variables named in $options from --name value or --name=value.
+parse_options() {
+    local name value
+    while (($#)); do
+        case "$1" in
+            -h | --help) sed -n '2,/^set /{/^#/s/^# \{0,1\}//p;}' "$0"; exit 0 ;;
+            --*=*) name="${1%%=*}" value="${1#*=}"; shift ;;
+            --*) (($# > 1)) || die "$1 needs a value"; name="$1" value="$2"; shift 2 ;;
+            *) die "unexpected argument '$1'; see --help" ;;
+        esac
+        name="${name#--}" name="${name//-/_}"
+        [[ " $options " == *" $name "* ]] || die "unknown option --$name; see --help"
+        case "$name" in
+            stage | stop_stage | ngpu | nproc | nj)
+                [[ "$value" =~ ^(0|[1-9][0-9]*)$ ]] || die "--$name needs a whole number, not '$value'" ;;
+        esac
+        printf -v "$name" %s "$value"
+    done
+}
+
+in_stage() { ((stage <= $1 && $1 <= stop_stage)) && echo "Stage $1: $2" >&2; }
+
+needs() { [[ -e "$1" ]] || die "$1 is missing; run stage $2 first, with the same options"; }
+
+dtm_zoo() { "$PYTHON" -m dtm_zoo "$@"; }
+
+# Runs a launcher. SIGTERM goes to the processes that it started, which save and exit.
+launch() {
+    "$PYTHON" -m accelerate.commands.accelerate_cli launch --quiet "$@" &
+    local launcher=$! status=0
+    trap 'pkill -TERM -P $launcher || kill $launcher; wait $launcher || true; exit 143' TERM INT
+    wait $launcher || status=$?
+    trap - TERM INT
+    return $status
+}

@@ -1,0 +1,5 @@
+# The fixed-rate twin of vfr-ple-small.
+base: vfr-ple-small
+model:
+  selection: fixed
+  quantizer: {bits: 16, dim: 8}
