@@ -2,4 +2,4 @@
 base: vfr-ple-small
 model:
   selection: fixed
-  quantizer: {bits: 16, dim: 8}
+  quantizer: {bits: 16}

@@ -10,10 +10,11 @@ model:
   packed_encoder: {layers: 3, window: 64, kernel: 5}
   packed_decoder: {layers: 4, window: 64, kernel: 5}
   dense_decoder: {layers: 3, window: 0, kernel: 7}
-  quantizer: {kind: fsq, bits: 14, dim: 7}
+  quantizer: {kind: spherical, bits: 14, dim: 8}
+  unpacking: mask+carry
   duration_embeddings: 12
 train:
-  steps: 10000
+  steps: 8500
   batch_size: 16
   crop_seconds: 2.56
   compile: true
@@ -34,7 +35,7 @@ loss:
   adversarial: 0
   feature_matching: 0
   compressed: 1
-  loudness: 1
+  loudness: 1.5
   log_band: 0.3
   envelope: 0.5
 augment: {speed: 0.12, equalizer_db: 2, gain_db: 5, quiet: 0.06, telephone: 0.04, noise: 0.06}

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dtm_zoo.cli import recipe
+from dtm_zoo.cli import clips, corpus, recipe
 from dtm_zoo.errors import InputError
 
 EXTRAS = {
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
 )
-for module in (recipe,):
+for module in (clips, corpus, recipe):
     app.add_typer(module.app)
 
 

@@ -43,6 +43,11 @@ class Codec(nn.Module):
         raise NotImplementedError
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """What decides the tokens, besides the token space and the arguments of `encode`."""
+        return {"dtype": str(self.precision).removeprefix("torch.")}
+
+    @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
@@ -141,10 +146,10 @@ class Codec(nn.Module):
             encoded = self._encode(clips, token_rate, **options)
         return encoded if many else encoded[0]
 
-    def check_space(self, space: TokenSpace, what: object = "the tokens") -> None:
+    def check_space(self, space: TokenSpace, what: object = "the tokens", maker: str | None = None) -> None:
         """Refuse what another model made."""
         if space != self.space:
-            maker = name_of(space) or "another model"
+            maker = maker or name_of(space) or "another model"
             raise InputError(
                 f"{what}: made by {maker} (token space {space.fingerprint}), so {self.name} "
                 f"(token space {self.space.fingerprint}) cannot read them"

@@ -24,7 +24,7 @@ class StackConfig(Settings):
 
 
 class QuantizerConfig(Settings):
-    kind: Literal["vq", "fsq"] = "vq"
+    kind: Literal["vq", "spherical", "fsq"] = "vq"
     bits: int = Field(14, ge=1, le=24)
     dim: PositiveInt = 8
     """FSQ shares the bits among this many dimensions, as evenly as it can."""
@@ -62,7 +62,8 @@ class CodecConfig(Settings):
     """`random` trains on random masks and encodes with PLE; `fixed` is the FFR twin."""
     keep_ratio: float = Field(0.5, gt=0, lt=1)
     packing: Literal["keep", "mean", "conv"] = "keep"
-    unpacking: Literal["mask", "repeat", "conv"] = "mask"
+    unpacking: Literal["mask", "mask+carry", "repeat", "conv"] = "mask"
+    """`mask+carry` adds a learned share of the span's token to the mask vector."""
     duration_embeddings: NonNegativeInt = 0
     """Tell the packed stacks each token's duration, up to this many frames."""
 

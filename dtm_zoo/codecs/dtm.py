@@ -131,6 +131,10 @@ class DTMCodec(DTMNetwork, Codec):
         return self.config.sample_rate
 
     @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"tau": self.tau}
+
+    @property
     def space(self) -> TokenSpace:
         weights = [w for part in ENCODER_PARTS for w in getattr(self, part).named_parameters(part)]
         state = [(weight.data_ptr(), weight._version) for _, weight in weights]

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from dtm_zoo.codecs.config import CodecConfig, StackConfig
 from dtm_zoo.nn.heads import ComplexHead, MagnitudeHead, Spectrum
 from dtm_zoo.nn.packing import DurationEmbedding, Pack, Unpack
-from dtm_zoo.nn.quantizers import FSQ, VQ, Quantized
+from dtm_zoo.nn.quantizers import FSQ, VQ, Quantized, SphericalVQ
 from dtm_zoo.nn.stems import ComplexStem, MagnitudeStem
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.nn.transformer import Stack
 from dtm_zoo.selectors.ple import Distances, crossings, neighbour_distances
 
 Mask = NDArray[np.bool_]
+CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
 
 
 class Reconstruction(NamedTuple):
@@ -61,9 +62,9 @@ class DTMNetwork(nn.Module):
         self.encoder_durations = DurationEmbedding(config.duration_embeddings, width)
         self.packed_encoder = stack(config.packed_encoder)
         self.quantizer = (
-            VQ(width, bottleneck.dim, 2**bottleneck.bits)
-            if bottleneck.kind == "vq"
-            else FSQ(width, bottleneck.levels)
+            FSQ(width, bottleneck.levels)
+            if bottleneck.kind == "fsq"
+            else CODEBOOKS[bottleneck.kind](width, bottleneck.dim, 2**bottleneck.bits)
         )
         self.decoder_durations = DurationEmbedding(config.duration_embeddings, width)
         self.packed_decoder = stack(config.packed_decoder)

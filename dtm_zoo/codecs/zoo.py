@@ -1,5 +1,6 @@
 """Finding a model's folder and reading its description. Needs no torch."""
 
+import hashlib
 import os
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,7 +18,7 @@ from dtm_zoo.space import TokenSpace
 
 DEFAULT_MODEL = "vfr-ple-small"
 CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
-DISCRIMINATOR = "discriminator.safetensors"
+DISCRIMINATOR, SCORES = "discriminator.safetensors", "scores.json"
 FORMAT_VERSION = 1
 
 
@@ -53,6 +54,14 @@ def read_info(folder: Path) -> ModelInfo:
     if version > FORMAT_VERSION:
         raise InputError(f"{path}: model format {version} is newer than this dtm-zoo; upgrade")
     return ModelInfo.parse(values, path)
+
+
+def weights_digest(folder: Path) -> str:
+    """Unlike the fingerprint, this covers the decoder and tau too."""
+    with (folder / WEIGHTS).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(repr(read_info(folder).tau).encode())
+    return digest.hexdigest()[:16]
 
 
 def name_of(space: TokenSpace) -> str | None:

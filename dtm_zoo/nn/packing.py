@@ -40,8 +40,10 @@ class Unpack(nn.Module):
     def __init__(self, kind: str, width: int, stride: int) -> None:
         super().__init__()
         self.kind, self.stride = kind, stride
-        if kind == "mask":
+        if kind.startswith("mask"):
             self.mask = nn.Parameter(torch.randn(width) * 0.02)
+        if kind == "mask+carry":  # A gate for each offset; half the channels start as plain fill.
+            self.carry = nn.Parameter((torch.arange(width) < width // 2).float().repeat(8, 1))
         if kind == "conv":
             self.conv = nn.Linear(width, stride * width)
 
@@ -56,7 +58,11 @@ class Unpack(nn.Module):
         repeated = tokens.index_select(0, token)
         if self.kind == "repeat":
             return repeated
-        return torch.where(offset[:, None] == 0, repeated, self.mask)
+        fill: Tensor = self.mask
+        if self.kind == "mask+carry":
+            gate = self.carry.index_select(0, (offset - 1).clamp(0, len(self.carry) - 1))
+            fill = fill + gate * repeated
+        return torch.where(offset[:, None] == 0, repeated, fill)
 
 
 class DurationEmbedding(nn.Module):

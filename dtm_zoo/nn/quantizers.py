@@ -1,8 +1,9 @@
-"""Single-codebook bottlenecks. Both run in float32, whatever the precision around them."""
+"""Single-codebook bottlenecks. All run in float32, whatever the precision around them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -53,14 +54,37 @@ class VQ(Quantizer):
     def points(self, codes: Tensor) -> Tensor:
         return F.embedding(codes, self.codebook)
 
+    def nearest(self, latent: Tensor) -> Tensor:
+        directions = F.normalize(self.codebook.detach(), dim=1).T.contiguous()
+        if not latent.is_cpu:
+            return torch.cat([(part @ directions).argmax(1) for part in latent.split(4096)])
+        # A few rows at a time stay in the cache, and NumPy's argmax is the faster one.
+        parts = F.pad(latent, (0, 0, 0, -len(latent) % 16)).split(16)
+        codes = np.concatenate([(part @ directions).numpy().argmax(1) for part in parts])
+        return torch.from_numpy(codes[: len(latent)])
+
     def snap(self, latent: Tensor) -> Quantized:
-        directions = F.normalize(self.codebook.detach(), dim=1).T
-        codes = torch.cat([(part @ directions).argmax(1) for part in latent.detach().split(512)])
+        codes = self.nearest(latent.detach())
         points = self.points(codes)
         codebook_term = F.mse_loss(points, latent.detach())
         commitment_term = F.mse_loss(latent, points.detach())
         loss = codebook_term + self.COMMITMENT * commitment_term
         return Quantized(latent + (points - latent).detach(), codes, loss)
+
+
+class SphericalVQ(VQ):
+    """VQ with latents and codes on one sphere, so that no code is stranded at a wrong length."""
+
+    COMMITMENT, RMS = 0.1, 0.6
+
+    def _on_sphere(self, x: Tensor) -> Tensor:
+        return F.normalize(x, dim=1) * (self.RMS * x.shape[1] ** 0.5)
+
+    def points(self, codes: Tensor) -> Tensor:
+        return self._on_sphere(super().points(codes))
+
+    def snap(self, latent: Tensor) -> Quantized:
+        return super().snap(self._on_sphere(latent))
 
 
 class FSQ(Quantizer):

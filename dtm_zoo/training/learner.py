@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dtm_zoo.codecs.base import PRECISIONS
 from dtm_zoo.codecs.dtm import ENCODER_PARTS, DTMCodec
 from dtm_zoo.codecs.network import Reconstruction
+from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.nn.transformer import Block
 from dtm_zoo.training import losses
 from dtm_zoo.training.config import Recipe
@@ -47,7 +48,7 @@ class Learner:
         self.precision = choose_precision(recipe.train.precision, device)
         masked = 1 - model.keep_ratio
         self.controller = TauController(target=masked, smoothed=masked, tau=codec.tau)
-        self.mel = losses.MultiScaleMel(model.sample_rate).to(device)
+        self.mel = MultiScaleMel(model.sample_rate).to(device)
         self.perceptual = PerceptualLosses(codec.stem.stft.bins, model.hop, model.sample_rate)
         self.perceptual.to(device)
         for part in ENCODER_PARTS if recipe.train.freeze_encoder else ():

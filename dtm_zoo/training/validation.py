@@ -9,7 +9,7 @@ from accelerate import Accelerator
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.usage import CodebookUsage
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.training.losses import MultiScaleMel
+from dtm_zoo.nn.mel import MultiScaleMel
 
 LISTENING_EXAMPLES = 3
 

@@ -1,0 +1,116 @@
+"""Commands for one clip, and for looking at files and models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dtm_zoo.cli.options import Device, Dtype, Model, TokenRate, choose_device, refuse_overwrite
+from dtm_zoo.codecs import zoo
+from dtm_zoo.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def encode(
+    audio: Path,
+    out: Annotated[Path, Argument(help="Ends in .dtm.")],
+    model: Model = zoo.DEFAULT_MODEL,
+    token_rate: TokenRate = None,
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+) -> None:
+    """Encode an audio or video file as a .dtm file."""
+    refuse_overwrite(audio, out)
+    if out.suffix.lower() != ".dtm":
+        raise InputError(f"{out}: the output must end in .dtm")
+    from dtm_zoo import load
+
+    codec = load(model, device=choose_device(device), dtype=dtype)
+    tokens = codec.encode(audio, token_rate=token_rate)
+    tokens.save(out)
+    print(
+        f"{out}: {len(tokens)} tokens in {tokens.seconds:.2f} s, "
+        f"{tokens.token_rate:.1f} a second, {tokens.bitrate:.0f} bps"
+    )
+
+
+@app.command()
+def decode(
+    file: Path,
+    out: Annotated[Path, Argument(help="Ends in .wav or .flac.")],
+    model: Annotated[str | None, Option(help="A bundled model is found from the file.")] = None,
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+) -> None:
+    """Decode a .dtm file to WAV or FLAC."""
+    from dtm_zoo import dtm_format
+
+    refuse_overwrite(file, out)
+    codes, durations, num_samples, space = dtm_format.read(file)
+    model = model or zoo.name_of(space)
+    if model is None:
+        raise InputError(f"{file}: no bundled model made it (token space {space.fingerprint}); pass --model")
+    from dtm_zoo import Tokens, load
+    from dtm_zoo.audio import write_audio
+
+    codec = load(model, device=choose_device(device), dtype=dtype)
+    codec.check_space(space, file)
+    tokens = Tokens(codes, durations, num_samples, space=space)
+    write_audio(out, codec.decode_stream(tokens), codec.sample_rate)
+    print(f"{out}: {tokens.seconds:.2f} s")
+
+
+def _file_facts(path: Path) -> dict[str, object]:
+    from dtm_zoo import dtm_format
+
+    codes, durations, num_samples, space = dtm_format.read(path)
+    seconds = num_samples / space.sample_rate
+    content = space.content_bits(len(codes)) / seconds
+    timing = space.timing_bits(int(durations.sum())) / seconds
+    return {
+        "model": zoo.name_of(space) or "not a bundled one",
+        "token space": space.fingerprint,
+        "duration": f"{seconds:.3f} s ({num_samples} samples at {space.sample_rate} Hz)",
+        "tokens": f"{len(codes)} ({len(codes) / seconds:.1f} a second)",
+        "bitrate": f"{content + timing:.0f} bps ({content:.0f} content + {timing:.0f} timing)",
+        "size": f"{path.stat().st_size} bytes ({dtm_format.HEADER_BYTES} of header)",
+    }
+
+
+def _model_facts(model: str) -> dict[str, object]:
+    info = zoo.read_info(zoo.find_model(model, (zoo.CONFIG,)))
+    return {
+        "model": info.name,
+        "token space": info.fingerprint,
+        "sample rate": info.model.sample_rate,
+        "rate": "fixed" if info.model.stride else "variable",
+        "tokens/s": f"{info.model.token_rate:g}",
+        "codes": info.space.codebook_size,
+        "bps": f"{info.model.bitrate:.0f}",
+        "steps": sum(run["steps"] for run in info.history),
+    }
+
+
+@app.command()
+def info(target: Annotated[str, Argument(help="A .dtm file or a model.")]) -> None:
+    """Describe a .dtm file or a model."""
+    path = Path(target)
+    is_file = path.is_file() or path.suffix.lower() == ".dtm"
+    for name, value in (_file_facts(path) if is_file else _model_facts(target)).items():
+        print(f"{name}: {value}")
+
+
+@app.command()
+def models() -> None:
+    """List the zoo."""
+    from dtm_zoo.recipes import list_recipes
+    from dtm_zoo.report.tables import Table
+
+    facts = [_model_facts(name) for name in zoo.list_models()]
+    untrained = [name for name in list_recipes() if name not in zoo.list_models()]
+    rows = [[str(value) for value in model.values()] for model in facts]
+    print(Table("", list(facts[0]), rows).text())
+    print(f"\nRecipes without trained weights: {', '.join(untrained)}")

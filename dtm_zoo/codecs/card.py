@@ -1,0 +1,71 @@
+"""A model's Hub card, generated from its config and its scores."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from dtm_zoo.codecs import zoo
+from dtm_zoo.files import read_json, write_json, write_text
+from dtm_zoo.templating import render_card
+
+LIBRISPEECH_SETS = ("train-clean-", "train-other-", "train-pool", "dev-clean", "dev-other")
+
+
+def _command(run: dict[str, Any]) -> str:
+    words = ["egs/librispeech/run.sh", "--stage", "3", "--recipe", run["recipe"]]
+    words += ["--train_set", " ".join(run["sets"])]
+    if run["overrides"]:
+        words += ["--train_args", shlex.join(run["overrides"])]
+    return shlex.join(words)
+
+
+def _scores(folder: Path) -> dict[str, Any]:
+    """Only those that were measured on these very weights."""
+    path = folder / zoo.SCORES
+    stored = read_json(path) if path.is_file() else {}
+    return stored["sets"] if stored.get("weights") == zoo.weights_digest(folder) else {}
+
+
+def add_scores(folder: Path, test_set: str, scores: dict[str, Any]) -> None:
+    """`scores` has `utterances`, and `measures`: a list of `name`, `judge` and `value`."""
+    sets = _scores(folder) | {test_set: scores}
+    write_json(folder / zoo.SCORES, {"weights": zoo.weights_digest(folder), "sets": sets})
+    write_card(folder)
+
+
+def write_card(folder: Path) -> None:
+    info = zoo.read_info(folder)
+    scores = _scores(folder)
+    sets = [name for run in info.history for name in run["sets"]]
+    librispeech = bool(sets) and all(name.startswith(LIBRISPEECH_SETS) for name in sets)
+    metadata: dict[str, Any] = {
+        "library_name": "dtm-zoo",
+        "pipeline_tag": "audio-to-audio",
+        "tags": ["speech", "audio-codec", "speech-tokens"],
+    }
+    if librispeech:
+        metadata |= {"license": "cc-by-4.0", "language": ["en"]}
+    if scores:
+        results = [
+            {
+                "task": {"type": "audio-to-audio"},
+                "dataset": {"name": f"{name} ({found['utterances']} utterances)", "type": name},
+                "metrics": [
+                    {"type": measure["name"], "name": measure["judge"], "value": measure["value"]}
+                    for measure in found["measures"]
+                ],
+            }
+            for name, found in scores.items()
+        ]
+        metadata["model-index"] = [{"name": info.name, "results": results}]
+    card = render_card(
+        "model.md",
+        metadata,
+        info=info,
+        model=info.model,
+        runs=[run | {"command": _command(run)} for run in info.history],
+        sets=sets,
+        librispeech=librispeech,
+        scores=scores,
+    )
+    write_text(folder / zoo.CARD, card)

@@ -1,0 +1,1 @@
+"""The one report writer: tables in every form, and self-contained pages."""

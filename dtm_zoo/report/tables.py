@@ -1,0 +1,96 @@
+"""A table, for the terminal, CSV and LaTeX."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dtm_zoo.bootstrap import Estimate
+from dtm_zoo.files import write_text
+
+Cell = str | int | float | Estimate | None
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+
+
+def _number(value: float, scale: float) -> str:
+    decimals = 3 if scale < 1 else 2 if scale < 10 else 1 if scale < 1000 else 0
+    return f"{value:.{decimals}f}" if math.isfinite(value) else "-"
+
+
+def cell_parts(cell: Cell) -> tuple[str, str]:
+    """A cell's text, and its interval's."""
+    if isinstance(cell, Estimate):
+        scale = max(abs(x or 0) for x in cell)
+        bounds = ", ".join(_number(x, scale) for x in cell[1:] if x is not None)
+        return _number(cell.value, scale), bounds and f"[{bounds}]"
+    if isinstance(cell, float):
+        return _number(cell, abs(cell)), ""
+    return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)), ""
+
+
+def _plain(cell: Cell) -> str:
+    return " ".join(cell_parts(cell)).strip()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+    def text(self) -> str:
+        grid = [[_plain(cell) for cell in row] for row in [self.columns, *self.rows]]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
+        return "\n".join(filter(None, [self.title, *lines, self.note]))
+
+    def latex(self) -> str:
+        def escaped(text: str) -> str:
+            return re.sub(r"[\\~^<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text)
+
+        head, *body = (
+            " & ".join(escaped(cell_parts(cell)[0]) for cell in row) + r" \\"
+            for row in [self.columns, *self.rows]
+        )
+        lines = [r"\begin{table}", rf"\caption{{{escaped(self.title)}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}", r"\hline", head]
+        return "\n".join([*lines, r"\hline", *body, r"\hline", r"\end{tabular}", "\\end{table}\n"])
+
+    def write_csv(self, path: Path) -> None:
+        """A column of estimates becomes three: value, low and high."""
+        wide = [
+            any(isinstance(row[index], Estimate) for row in self.rows)
+            for index in range(len(self.columns))
+        ]
+        buffer = io.StringIO()
+        writer = csv.writer(buffer)
+        names = [(name, f"{name} low", f"{name} high") for name in self.columns]
+        for row in [names, *self.rows]:
+            triples = [cell if isinstance(cell, tuple) else (cell, None, None) for cell in row]
+            writer.writerow(
+                _inert(part)
+                for triple, is_wide in zip(triples, wide, strict=True)
+                for part in triple[: 3 if is_wide else 1]
+            )
+        write_text(path, buffer.getvalue())
+
+    def records(self) -> list[dict[str, object]]:
+        """For JSON, which has no NaN."""
+
+        def plain(cell: Cell) -> object:
+            if isinstance(cell, Estimate):
+                return cell._asdict() if math.isfinite(cell.value) else None
+            return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+        return [dict(zip(self.columns, map(plain, row), strict=True)) for row in self.rows]
