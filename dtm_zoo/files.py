@@ -1,5 +1,6 @@
 """Where bundled files lie, and how ours are read and written."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
@@ -15,7 +17,8 @@ from dtm_zoo.errors import InputError
 
 PACKAGE = Path(__file__).parent
 _ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
-RECIPES, HUB, SAMPLES = _ROOT / "recipes", _ROOT / "hub", PACKAGE / "samples"
+RECIPES, HUB = _ROOT / "recipes", _ROOT / "hub"
+SAMPLE = PACKAGE / "samples" / "austen-0870.flac"
 
 
 @contextmanager
@@ -79,6 +82,22 @@ def read_lines(path: Path) -> Iterator[str]:
             yield from file
     except UnicodeError:
         raise InputError(f"{path}: the text is not UTF-8; save it as UTF-8") from None
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short name for some content."""
+    hashes = (hashlib.sha256(os.fsencode(part)).digest() for part in parts)
+    return hashlib.sha256(b"".join(hashes)).hexdigest()[:16]
+
+
+def printable(name: str) -> str:
+    """A file name as valid Unicode, even if its bytes are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def kaldi_id(text: str) -> str:
+    """An id without white space. Distinct ids stay distinct."""
+    return re.sub(r"[\s%]", lambda match: quote(match[0]), text)
 
 
 def natural_name(text: str) -> str:

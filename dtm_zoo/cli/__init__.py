@@ -5,13 +5,13 @@ import sys
 
 import typer
 
-from dtm_zoo.cli import clips, corpus, recipe
+from dtm_zoo.cli import clips, corpus, evaluation, recipe
 from dtm_zoo.errors import InputError
 
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),
     "train": ("accelerate", "tensorboard", "torchaudio"),
-    "eval": ("jiwer", "pesq", "pystoi", "scipy", "transformers"),
+    "eval": ("jiwer", "loky", "matplotlib", "pesq", "pystoi", "scipy", "transformers"),
 }
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
 )
-for module in (clips, corpus, recipe):
+for module in (clips, corpus, recipe, evaluation):
     app.add_typer(module.app)
 
 
@@ -40,7 +40,7 @@ def _explain(error: Exception) -> str:
 
 def main() -> None:
     log = logging.getLogger("dtm_zoo")
-    log.addHandler(logging.StreamHandler())
+    log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -9,8 +9,42 @@ from typer import Argument, Option
 from dtm_zoo.cli.options import Device, Dtype, Model, TokenRate, choose_device, refuse_overwrite
 from dtm_zoo.codecs import zoo
 from dtm_zoo.errors import InputError
+from dtm_zoo.files import SAMPLE, printable
 
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    audio: Annotated[
+        Path, Argument(help="The bundled sample by default.", show_default=False)
+    ] = SAMPLE,
+    out: Annotated[Path, Option(help="The folder for the audio and the page.")] = Path("demo"),
+    model: Model = zoo.DEFAULT_MODEL,
+    twin: Annotated[str | None, Option(help="A fixed-rate model to play beside it.")] = None,
+) -> None:
+    """Round-trip a clip, and write a page to look at and listen to."""
+    from dtm_zoo import load
+    from dtm_zoo.audio import read_audio, write_audio
+    from dtm_zoo.demo import write_demo
+
+    rebuilt, page = out / "reconstruction.wav", out / "index.html"
+    refuse_overwrite(audio, rebuilt)
+    codec = load(model)
+    bundled_twin = model.replace("vfr-ple", "ffr")
+    if twin is None and bundled_twin != model and bundled_twin in zoo.list_models():
+        twin = bundled_twin
+    wave = read_audio(audio, codec.sample_rate)
+    tokens = codec.encode(wave, codec.sample_rate)
+    write_audio(rebuilt, codec.decode_stream(tokens), codec.sample_rate)
+    name = printable(audio.name)
+    write_demo(page, name, wave, codec, load(twin) if twin else None)
+    print(f"{name}: {tokens.seconds:.2f} s as {len(tokens)} tokens of {codec.name}")
+    print(
+        f"{tokens.token_rate:.1f} tokens a second, {tokens.bitrate:.0f} bps "
+        f"({tokens.content_bitrate:.0f} content + {tokens.timing_bitrate:.0f} timing)"
+    )
+    print(f"Listen to {rebuilt}, or open {page}")
 
 
 @app.command()
@@ -52,7 +86,9 @@ def decode(
     codes, durations, num_samples, space = dtm_format.read(file)
     model = model or zoo.name_of(space)
     if model is None:
-        raise InputError(f"{file}: no bundled model made it (token space {space.fingerprint}); pass --model")
+        raise InputError(
+            f"{file}: no bundled model made it (token space {space.fingerprint}); pass --model"
+        )
     from dtm_zoo import Tokens, load
     from dtm_zoo.audio import write_audio
 

@@ -43,6 +43,10 @@ class Codec(nn.Module):
         raise NotImplementedError
 
     @property
+    def nominal_token_rate(self) -> float:
+        raise NotImplementedError
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What decides the tokens, besides the token space and the arguments of `encode`."""
         return {"dtype": str(self.precision).removeprefix("torch.")}
@@ -146,7 +150,9 @@ class Codec(nn.Module):
             encoded = self._encode(clips, token_rate, **options)
         return encoded if many else encoded[0]
 
-    def check_space(self, space: TokenSpace, what: object = "the tokens", maker: str | None = None) -> None:
+    def check_space(
+        self, space: TokenSpace, what: object = "the tokens", maker: str | None = None
+    ) -> None:
         """Refuse what another model made."""
         if space != self.space:
             maker = maker or name_of(space) or "another model"

@@ -26,7 +26,14 @@ from dtm_zoo.selectors.ple import Distances, ple_by_budget, tau_for_count
 from dtm_zoo.space import TokenSpace
 from dtm_zoo.tokens import Tokens
 
-ENCODER_PARTS = ("stem", "dense_encoder", "pack", "encoder_durations", "packed_encoder", "quantizer")
+ENCODER_PARTS = (
+    "stem",
+    "dense_encoder",
+    "pack",
+    "encoder_durations",
+    "packed_encoder",
+    "quantizer",
+)
 # What changes the tokens without showing in a weight's name or shape.
 ENCODER_SETTINGS = ("sample_rate", "n_fft", "hop", "heads", "norm_eps", "packing", "stride")
 
@@ -129,6 +136,10 @@ class DTMCodec(DTMNetwork, Codec):
     @property
     def sample_rate(self) -> int:
         return self.config.sample_rate
+
+    @property
+    def nominal_token_rate(self) -> float:
+        return self.config.token_rate
 
     @property
     def settings(self) -> dict[str, Any]:

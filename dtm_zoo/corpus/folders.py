@@ -11,7 +11,7 @@ from dtm_zoo.corpus.diskmap import DiskMap
 from dtm_zoo.corpus.kaldi import read_pairs
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import read_lines
+from dtm_zoo.files import printable, read_lines
 
 AUDIO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -23,11 +23,6 @@ AUDIO_SUFFIXES = frozenset(
     for suffix in group.split()
 )
 TIMIT_SENTENCE = re.compile(r"s[aix]\d+", re.IGNORECASE)
-
-
-def printable(name: str) -> str:
-    """A file name as valid Unicode, even if its bytes are not UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[str]]]:
@@ -60,7 +55,11 @@ def _describe(
         return stem, tables.text(folder / f"{speaker}-{chapter}.trans.txt", stem), speaker
     if stem.startswith(f"{speaker}_{chapter}_"):  # LibriTTS, MLS
         text = sidecar(".normalized.txt", ".original.txt")
-        return stem, text or tables.text(folder.parent.parent.parent / "transcripts.txt", stem), speaker
+        return (
+            stem,
+            text or tables.text(folder.parent.parent.parent / "transcripts.txt", stem),
+            speaker,
+        )
     text = sidecar(".lab", ".txt")
     if TIMIT_SENTENCE.fullmatch(stem) and re.fullmatch(r"(?i)dr\d", folder.parent.name):
         text = text and re.sub(r"^\d+ \d+ ", "", text)

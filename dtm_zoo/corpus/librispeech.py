@@ -44,7 +44,12 @@ def download(url: str, md5: str, archive: Path) -> None:
         try:
             _continue_download(url, partial)
             break
-        except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as e:
+        except (
+            urllib.error.URLError,
+            http.client.HTTPException,
+            ConnectionError,
+            TimeoutError,
+        ) as e:
             if getattr(e, "code", None) == 416:  # Nothing is left to fetch.
                 break
             if attempt == ATTEMPTS:

@@ -1,6 +1,5 @@
 """Manifests: JSONL, JSON, CSV and TSV, with the column names that speech toolkits use."""
 
-import hashlib
 import json
 import os
 import re
@@ -10,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.audio import Clip
-from dtm_zoo.corpus.folders import printable
 from dtm_zoo.corpus.tables import column_name, parse_number, read_table
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, read_lines
+from dtm_zoo.files import atomic, digest, printable, read_lines
 
 # The first name of each kind that a row has is used.
 AUDIO = ("audiofilepath", "audio", "audiopath", "audiofile", "wav", "wavpath", "wavfilename")
@@ -81,9 +79,7 @@ def _utterance(cells: Cells, root: Path, place: str) -> Utterance:
     part = f"@{start:.10g}-{'end' if end is None else f'{end:.10g}'}" if start or end else ""
     long_id = name
     if name.startswith(("/", "~", "..")):  # Ids get published, so they never hold a local path.
-        digest = hashlib.sha256(name.encode()).hexdigest()[:12]
-        name = Path(name).name
-        long_id = f"{digest}/{name}"
+        name, long_id = Path(name).name, f"{digest(name)}/{Path(name).name}"
     return Utterance(name.removesuffix(path.suffix) + part, clip, text, speaker, long_id + part)
 
 

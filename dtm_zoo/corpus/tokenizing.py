@@ -1,6 +1,5 @@
 """Tokenize a corpus into a token dataset; the same call resumes."""
 
-import hashlib
 import itertools
 import json
 import logging
@@ -23,6 +22,7 @@ from dtm_zoo.corpus.prefetch import prefetched
 from dtm_zoo.corpus.sources import read_source
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
+from dtm_zoo.files import digest
 from dtm_zoo.tokens import Tokens
 
 PRELOAD_SECONDS = 60
@@ -54,7 +54,7 @@ def source_digest(source: Any) -> str:
         name = str(path.resolve())
     else:
         name = str(source)
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+    return digest(name)
 
 
 def _preload(utterance: Utterance, sample_rate: int) -> Wave | Clip:

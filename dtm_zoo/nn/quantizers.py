@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtm_zoo.nn.kernels import Linear
+
 
 class Quantized(NamedTuple):
     vectors: Tensor
@@ -22,7 +24,7 @@ class Quantizer(nn.Module):
 
     def __init__(self, width: int, dim: int) -> None:
         super().__init__()
-        self.down, self.up = nn.Linear(width, dim), nn.Linear(dim, width)
+        self.down, self.up = Linear(width, dim), Linear(dim, width)
 
     def snap(self, latent: Tensor) -> Quantized:
         raise NotImplementedError

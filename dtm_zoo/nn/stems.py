@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtm_zoo.nn.kernels import Linear
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.nn.transformer import RMSNorm
 
@@ -39,7 +40,7 @@ class MagnitudeStem(nn.Module):
     def __init__(self, stft: STFT, width: int) -> None:
         super().__init__()
         self.stft, self.context = stft, stft.overlap + self.LEVEL_REACH
-        self.project = nn.Linear(stft.bins, width)
+        self.project = Linear(stft.bins, width)
         self.level = nn.Parameter(torch.randn(width) * 0.1)
 
     def forward(self, wave: Tensor) -> Tensor:

@@ -7,21 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.nn.attention import rope_angles, rotate, window_bias, windowed_attention
+from dtm_zoo.nn.kernels import Linear, depthwise_conv, swiglu
 
 
 def linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias=bias)
+    layer = Linear(inputs, outputs, bias=bias)
     nn.init.trunc_normal_(layer.weight, std=0.02)
     return layer
-
-
-def depthwise_conv(x: Tensor, taps: Tensor) -> Tensor:
-    """[rows, width] by [kernel, width]. As shifted sums, whose backward pass is fast on a CPU."""
-    padded = F.pad(x, (0, 0, len(taps) // 2, len(taps) // 2))
-    total = padded[: len(x)] * taps[0]
-    for shift in range(1, len(taps)):
-        total = torch.addcmul(total, padded[shift : shift + len(x)], taps[shift])
-    return total
 
 
 class RMSNorm(nn.Module):
@@ -68,8 +60,7 @@ class FeedForward(nn.Module):
         x = self.norm(x)
         if self.taps is not None:
             x = depthwise_conv(x * filled, self.taps)
-        gate, value = self.up(x).chunk(2, dim=-1)
-        return self.scale * self.down(F.silu(gate) * value)
+        return self.scale * self.down(swiglu(x, self.up.weight))
 
 
 class Block(nn.Module):

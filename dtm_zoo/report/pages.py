@@ -50,7 +50,7 @@ def plot_label(text: str) -> str:
     return text.replace("$", r"\$").replace("_", " _", text.startswith("_"))
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, /, **values: Any) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dtm_zoo.report"),
         autoescape=True,

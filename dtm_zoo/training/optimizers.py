@@ -28,7 +28,9 @@ class Optimizers:
                 (matrices if weight.dim() > 1 else vectors).append(weight)
         groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
         self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, lr, config.betas, weight_decay=config.weight_decay, fused=True)
+            torch.optim.AdamW(
+                groups, lr, config.betas, weight_decay=config.weight_decay, fused=True
+            )
         ]
         if for_muon:
             dtype = torch.bfloat16 if precision == torch.bfloat16 else torch.float32

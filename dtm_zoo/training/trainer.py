@@ -105,7 +105,9 @@ def train(
         del state
         if main:
             write_text(expdir / "recipe.yaml", yaml.safe_dump(recipe.model_dump(mode="json")))
-        accelerator.init_trackers("tensorboard", init_kwargs={"tensorboard": {"purge_step": step + 1}})
+        accelerator.init_trackers(
+            "tensorboard", init_kwargs={"tensorboard": {"purge_step": step + 1}}
+        )
         stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
 
         def save() -> None:
@@ -164,7 +166,13 @@ def train(
                 accelerator.wait_for_everyone()
                 return False
             if step % config.validate_every == 0 or finished:
-                _report(accelerator, bar, "valid", validate(learner.codec, valid, accelerator, step), step)
+                _report(
+                    accelerator,
+                    bar,
+                    "valid",
+                    validate(learner.codec, valid, accelerator, step),
+                    step,
+                )
             if finished:
                 break
         accelerator.wait_for_everyone()

@@ -1,0 +1,115 @@
+"""Commands that score codecs."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from dtm_zoo.cli.options import (
+    BAD_FILES_STATUS,
+    AllowPipes,
+    AudioRoot,
+    Device,
+    Dtype,
+    Jobs,
+    Limit,
+    Source,
+    choose_device,
+)
+from dtm_zoo.codecs import zoo
+from dtm_zoo.errors import InputError
+
+if TYPE_CHECKING:
+    from dtm_zoo.evaluation.systems import CodecSystem
+
+app = typer.Typer()
+Models = Annotated[
+    list[str] | None, Option("--model", help="Repeatable. MODEL@40 means 40 tokens a second.")
+]
+
+
+def codec_systems(specs: list[str], device: str, dtype: str) -> list["CodecSystem"]:
+    from dtm_zoo import load
+    from dtm_zoo.evaluation.systems import CodecSystem
+
+    systems: list[CodecSystem] = []
+    codecs = {}
+    for spec in dict.fromkeys(specs):
+        match = None if Path(spec).exists() else re.fullmatch(r"(.+)@(\d+\.?\d*)", spec)
+        model, options = (match[1], {"token_rate": float(match[2])}) if match else (spec, {})
+        if model not in codecs:
+            codecs[model] = load(model, device=choose_device(device), dtype=dtype)
+        codecs[model].check_token_rate(options.get("token_rate"))
+        name = codecs[model].name + (f"@{match[2]}" if match else "")
+        taken = any(system.name == name for system in systems)
+        systems.append(CodecSystem(spec if taken else name, codecs[model], options))
+    return systems
+
+
+@app.command()
+def evaluate(
+    source: Source,
+    out_dir: Path,
+    models: Models = None,
+    reconstructions: Annotated[
+        list[str] | None, Option(help="A SOURCE of someone else's reconstructions; repeatable.")
+    ] = None,
+    judges: Annotated[
+        list[str] | None,
+        Option(
+            "--judge",
+            help="Repeatable: pesq, stoi, mel, asr[:MODEL], wavlm[:MODEL] (the default five), "
+            "ecapa[:MODEL], squim.",
+        ),
+    ] = None,
+    match_bitrate: Annotated[
+        bool, Option("--match-bitrate", help="Hold variable-rate models to the fixed one's total.")
+    ] = False,
+    language: Annotated[str, Option(help="For Whisper and the text normaliser.")] = "en",
+    card: Annotated[
+        bool, Option("--card", help="Write the scores into the first model's folder and card.")
+    ] = False,
+    limit: Limit = None,
+    jobs: Jobs = 2,
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+    judge_dtype: Annotated[str, Option(help="bfloat16 is faster.")] = "float32",
+    audio_root: AudioRoot = None,
+    allow_pipes: AllowPipes = False,
+) -> None:
+    """Reconstruct a corpus, score it beside the originals, and write a report. Resumes."""
+    from dtm_zoo.codecs.card import add_scores
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.sampling import take
+    from dtm_zoo.evaluation import outputs, scoring, systems
+    from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, Bench, load_judges
+
+    specs = models or ([] if reconstructions else [zoo.DEFAULT_MODEL])
+    if card and not (specs and Path(specs[0]).is_dir()):
+        raise InputError("--card needs a model folder as the first --model")
+    utterances = take(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes), limit)
+    codecs = codec_systems(specs, device, dtype)
+    if match_bitrate:
+        systems.match_bitrates(codecs)
+    folders = [systems.FolderSystem(name, name) for name in reconstructions or []]
+    bench = Bench(choose_device(device), judge_dtype, language)
+    loaded, absent = load_judges(judges or list(DEFAULT_JUDGES), bench)
+    for name, reason in absent.items():
+        print(f"Not measured: {name}: {reason}", file=sys.stderr)
+    if not loaded:
+        raise InputError("no judge could be loaded")
+
+    compared: list[systems.System] = [systems.Originals(), *codecs, *folders]
+    results = scoring.score(utterances, compared, loaded, out_dir, jobs)
+    for table in outputs.write_outputs(results, absent, out_dir):
+        print(table.text(), end="\n\n")
+    print(f"Report: {out_dir / 'report.html'}")
+    if card:
+        test_set = Path(source).name.removesuffix(".jsonl")
+        add_scores(Path(specs[0]), test_set, outputs.card_scores(results, codecs[0].name))
+    if results.failures:
+        print(f"dtm-zoo: {len(results.failures)} bad file(s) were skipped", file=sys.stderr)
+        raise typer.Exit(BAD_FILES_STATUS)

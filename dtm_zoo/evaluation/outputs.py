@@ -1,0 +1,108 @@
+"""Everything that `evaluate` leaves in its folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from dtm_zoo.audio import read_audio
+from dtm_zoo.evaluation import summary
+from dtm_zoo.evaluation.scoring import Results
+from dtm_zoo.evaluation.systems import ORIGINAL
+from dtm_zoo.evaluation.verdicts import RATE
+from dtm_zoo.files import kaldi_id, natural_name, write_json, write_text
+from dtm_zoo.report.pages import Picture, Players, audio_url, plot_label, write_report
+from dtm_zoo.report.tables import Table
+
+LOWER_IS_BETTER = ("mel distance", "WER", "CER")
+
+
+def _quality_plot(results: Results) -> Iterator[Picture]:
+    shown = [measure for measure in summary.measures(results) if measure.name != "CER"]
+    rates = {name: summary.mean(results, name, summary.BITRATE) for name in results.outcomes}
+    curves: dict[str, list[tuple[float, str]]] = {}
+    for name, rate in rates.items():
+        if rate:
+            curves.setdefault(name.partition("@")[0], []).append((rate.value, name))
+    if not curves:
+        return
+    figure = Figure((max(2.6 * len(shown), 6), 3.3), layout="constrained")
+    for axes, measure in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        for label, points in curves.items():
+            found = [
+                (x, y) for x, name in sorted(points) if (y := summary.mean(results, name, measure))
+            ]
+            xs = [x for x, _ in found]
+            (line,) = axes.plot(xs, [y.value for _, y in found], "o-", label=plot_label(label))
+            lows, highs = ([y[end] or y.value for _, y in found] for end in (1, 2))
+            axes.vlines(xs, lows, highs, color=line.get_color(), alpha=0.5)
+        axes.set(title=plot_label(measure.label), xlabel="total bits a second")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    yield Picture.of("Quality against bitrate", figure, summary.INTERVALS)
+
+
+def _examples(results: Results) -> Iterator[Players]:
+    """Ranked by the first system's first measure."""
+    system = next(name for name in results.outcomes if name != ORIGINAL)
+    measure = summary.measures(results)[0]
+    values = {i: a / b for i, (a, b) in results.outcomes[system].counts(*measure[:2]).items()}
+    ranked = sorted(values, key=values.__getitem__, reverse=measure.name not in LOWER_IS_BETTER)
+    for rank, place in [("Best", 0), ("Median", len(ranked) // 2), ("Worst", -1)][: len(ranked)]:
+        index = ranked[place]
+        utterance = results.utterances[index]
+        urls = {ORIGINAL: audio_url(utterance.read(RATE), RATE)}
+        for name, outcome in results.outcomes.items():
+            if index in outcome.paths:
+                urls[name] = audio_url(read_audio(outcome.paths[index], RATE), RATE)
+        title = f"{rank} for {system}: {utterance.id}, {measure.label} {values[index]:.2f}"
+        yield Players(title, urls, utterance.text or "")
+
+
+def _write_wav_scp(results: Results, out: Path) -> None:
+    """For VERSA and other Kaldi-style scorers."""
+    for name, outcome in results.outcomes.items():
+        lines = [
+            f"{kaldi_id(results.utterances[index].id)} {path.absolute()}\n"
+            for index, path in outcome.paths.items()
+        ]
+        if lines:
+            write_text(out / "audio" / natural_name(name) / "wav.scp", "".join(sorted(lines)))
+
+
+def write_outputs(results: Results, absent: dict[str, str], out: Path) -> list[Table]:
+    """Returns the tables that have rows."""
+    tables = {
+        "scores": summary.scores_table(results),
+        "differences": summary.differences_table(results),
+        "tokens": summary.tokens_table(results),
+        "not_measured": Table("Not measured", ["judge", "why"], list(absent.items())),
+        "not_scored": summary.coverage_table(results),
+        "outliers": summary.outliers_table(results),
+    }
+    document = {name: table.records() for name, table in tables.items()}
+    judges = {measure.label: measure.judge for measure in summary.measures(results)}
+    write_json(out / "results.json", {"judges": judges, **document, "bad_files": results.failures})
+    for name in ("scores", "differences", "tokens"):
+        tables[name].write_csv(out / f"{name}.csv")
+    summary.utterances_table(results).write_csv(out / "utterances.csv")
+    _write_wav_scp(results, out)
+    filled = [table for table in tables.values() if table.rows]
+    sections: list[Table | Picture | Players] = [filled[0], *_quality_plot(results), *filled[1:]]
+    write_report(out / "report.html", "Codec scores", [], [*sections, *_examples(results)])
+    return filled
+
+
+def card_scores(results: Results, system: str) -> dict[str, Any]:
+    """In the form that `codecs.card.add_scores` takes."""
+    entries = []
+    for measure in [summary.BITRATE, *summary.measures(results)]:
+        names = {measure.name: system}
+        if measure.name == "WER":
+            names["WER of the original audio"] = ORIGINAL
+        for name, scored in names.items():
+            if found := summary.mean(results, scored, measure):
+                entries.append(
+                    {"name": name, "judge": measure.judge, "value": round(found.value, 3)}
+                )
+    return {"utterances": len(results.utterances), "measures": entries}

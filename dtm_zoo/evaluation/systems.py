@@ -1,0 +1,114 @@
+"""What gets scored: the originals, a codec, or a folder of someone else's reconstructions."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from dtm_zoo.audio import Wave, read_audio, write_audio
+from dtm_zoo.codecs.base import Codec
+from dtm_zoo.codecs.weights import fingerprint
+from dtm_zoo.corpus import Utterance, read_source
+from dtm_zoo.errors import InputError
+from dtm_zoo.evaluation.verdicts import RATE
+from dtm_zoo.files import digest, natural_name
+from dtm_zoo.tokens import Tokens
+
+LENGTH_SLACK_SECONDS = 0.25
+ORIGINAL = "original"
+
+
+class Rebuilt(NamedTuple):
+    wave: Wave
+    path: Path | None = None
+    tokens: Tokens | None = None
+
+
+class System(Protocol):
+    name: str
+
+    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+        """The utterance at 16 kHz, as long as `reference`. Files may be kept under `out`."""
+
+
+def _fitted(wave: Wave, reference: Wave, name: object) -> Wave:
+    missing = len(reference) - len(wave)
+    if abs(missing) > LENGTH_SLACK_SECONDS * RATE:
+        raise InputError(
+            f"{name}: lasts {len(wave) / RATE:.2f} s, but its original {len(reference) / RATE:.2f} s"
+        )
+    return np.pad(wave, (0, max(missing, 0)))[: len(reference)]
+
+
+class Originals:
+    name = ORIGINAL
+
+    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+        return Rebuilt(reference)
+
+
+@dataclass
+class CodecSystem:
+    name: str
+    codec: Codec
+    options: dict[str, Any] = field(default_factory=dict)
+    """For `encode`."""
+    encoder: Callable[[Utterance], Tokens] | None = None
+    """In place of `encode`. Its tokens are then made on every run, and only the audio is kept."""
+
+    @cached_property
+    def _identity(self) -> str:
+        settings = json.dumps([self.codec.settings, self.options], sort_keys=True)
+        return fingerprint(settings, self.codec.state_dict().items())
+
+    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+        tokens = self.encoder(utterance) if self.encoder else None
+        key = digest(self._identity, reference.tobytes(), tokens.to_bytes() if tokens else "")
+        stem = f"{natural_name(utterance.id)[-80:]}.{key}"
+        folder = out / "audio" / natural_name(self.name)
+        audio, packed = folder / f"{stem}.flac", folder / f"{stem}.dtm"
+        if not (audio.is_file() and packed.is_file()):
+            tokens = tokens or self.codec.encode(utterance.clip(), **self.options)
+            write_audio(audio, self.codec.decode_stream(tokens), self.codec.sample_rate)
+            tokens.save(packed)
+        wave = _fitted(read_audio(audio, RATE), reference, audio)
+        return Rebuilt(wave, audio, Tokens.load(packed))
+
+
+class FolderSystem:
+    """A reconstruction belongs to the utterance of its id, or else of its file name."""
+
+    def __init__(self, name: str, source: str) -> None:
+        self.name, self.source = name, source
+        listed = list(read_source(source))
+        names = Counter(one.id.rpartition("/")[2] for one in listed)
+        by_name = {one.id.rpartition("/")[2]: one for one in listed}
+        self.by_id = {name: one for name, one in by_name.items() if names[name] == 1}
+        self.by_id |= {one.id: one for one in listed}
+
+    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+        found = self.by_id.get(utterance.id) or self.by_id.get(utterance.id.rpartition("/")[2])
+        if found is None:
+            raise InputError(f"{self.source}: has no reconstruction of {utterance.id}")
+        clip = found.clip()
+        path = clip.source if isinstance(clip.source, Path) else None
+        return Rebuilt(_fitted(read_audio(clip, RATE), reference, clip.name), path)
+
+
+def match_bitrates(systems: list[CodecSystem]) -> None:
+    """Give each variable-rate codec the token rate at which it costs what the fixed one does."""
+    fixed = [system.codec.space for system in systems if system.codec.space.stride]
+    rates = {space.content_bits(1) * space.frame_rate / (space.stride or 1) for space in fixed}
+    if len(rates) != 1:
+        raise InputError("--match-bitrate needs a fixed-rate model, and only one fixed bitrate")
+    (bitrate,) = rates
+    for system in systems:
+        space = system.codec.space
+        if not space.stride and "token_rate" not in system.options:
+            system.options["token_rate"] = (bitrate - space.frame_rate) / space.content_bits(1)
+            system.codec.check_token_rate(system.options["token_rate"])

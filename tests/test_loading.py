@@ -1,0 +1,109 @@
+import json
+import shutil
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+from safetensors.torch import load_file, save_file
+from support import RATE, ROOT
+
+from dtm_zoo import DTMCodec, InputError, list_models, load
+
+
+@pytest.fixture
+def saved(tmp_path, fixed_codec):
+    fixed_codec.save_pretrained(tmp_path / "my model")
+    return tmp_path / "my model"
+
+
+def test_a_saved_model_is_the_same_model(tmp_path, codec, speech):
+    codec.save_pretrained(tmp_path)
+    again, tokens = load(tmp_path), codec.encode(speech, RATE)
+    assert (again.tau, again.history, again.training) == (codec.tau, codec.history, False)
+    assert again.encode(speech, RATE) == tokens
+    assert torch.equal(again.decode(tokens), codec.decode(tokens))
+
+
+def test_the_token_space_follows_the_encoder_alone(saved, fixed_codec):
+    codec = load(saved)
+    codec.save_pretrained(saved, half=True)
+    assert load(saved).space == fixed_codec.space
+    with torch.no_grad():
+        codec.unpack.mask += 1
+        assert codec.space == fixed_codec.space
+        codec.quantizer.codebook[0] += 1
+        assert codec.space != fixed_codec.space
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: w.pop("unpack.mask"), r"missing weights: unpack\.mask"),
+        (lambda w: w.update(stray=torch.zeros(1)), "unexpected weights: stray"),
+        (lambda w: w.update({"unpack.mask": torch.zeros(3)}), r"unpack\.mask is \[3\], not \[32\]"),
+        (lambda w: w["unpack.mask"].fill_(torch.nan), r"non-finite weights: unpack\.mask"),
+        (lambda w: w["quantizer.codebook"].neg_(), "do not belong together"),
+    ],
+)
+def test_loading_is_strict(saved, change, message):
+    weights = {k: v.clone() for k, v in load_file(saved / "model.safetensors").items()}
+    change(weights)
+    save_file(weights, saved / "model.safetensors")
+    with pytest.raises(InputError, match=message):
+        load(saved)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_missing_or_cut_file_is_named_and_no_pickle_stands_in(saved, fixed_codec, name):
+    torch.save(fixed_codec.state_dict(), saved / "pytorch_model.bin")
+    (saved / name).write_bytes((saved / name).read_bytes()[:100])
+    with pytest.raises(InputError, match=name):
+        load(saved)
+    (saved / name).unlink()
+    with pytest.raises(InputError, match=f"{name} is missing"):
+        load(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    config = json.loads((saved / "config.json").read_text())
+    (saved / "config.json").write_text(json.dumps(config | {"format_version": 2, "new": 1}))
+    with pytest.raises(InputError, match="upgrade"):
+        load(saved)
+
+
+def test_wrong_names_and_options_get_help():
+    for name, options, message in [
+        ("vfr-ple-smal", {}, "did you mean 'vfr-ple-small'"),
+        ("vfr-ple", {}, "no trained weights"),
+        ("./no/such/folder", {}, "not a bundled model"),
+        ("vfr-ple-small", {"dtype": "int3"}, "float32, bfloat16"),
+        ("vfr-ple-small", {"device": "gpu"}, "device 'gpu'"),
+        ("vfr-ple-small", {"revision": "v2"}, "only to a model on the Hub"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            DTMCodec.from_pretrained(name, **options)
+
+
+def test_recipes_refuse_unknown_keys_with_the_nearest(tmp_path):
+    with pytest.raises(InputError, match=r"quantizer: unknown key 'bist'.*'bits'"):
+        DTMCodec.from_recipe("debug", ["model.quantizer.bist=3"])
+    with pytest.raises(InputError, match="nearest recipe is 'vfr-ple-400'"):
+        DTMCodec.from_recipe("vfr_ple_400")
+    (tmp_path / "mine.yaml").write_text("base: debug\nmodel: {width: 16, norm_eps: 1e-3}")
+    config = DTMCodec.from_recipe(tmp_path / "mine.yaml").config
+    assert (config.width, config.hidden, config.norm_eps) == (16, 64, 0.001)
+
+
+def test_zoo_models_are_small_and_their_cards_current(tmp_path):
+    from dtm_zoo.codecs.card import write_card
+
+    folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
+    assert {"vfr-ple-small"} <= {folder.name for folder in folders} <= set(list_models())
+    for folder in folders:
+        assert (folder / "model.safetensors").stat().st_size <= 16e6
+        write_card(shutil.copytree(folder, tmp_path / folder.name))
+        assert (tmp_path / folder.name / "README.md").read_text() == (
+            folder / "README.md"
+        ).read_text()
+        card = ModelCard.load(folder / "README.md").data
+        assert (card.library_name, card.license) == ("dtm-zoo", "cc-by-4.0")

@@ -1,0 +1,117 @@
+import hashlib
+import io
+import json
+import signal
+import tarfile
+from http.server import BaseHTTPRequestHandler
+
+import datasets
+import pytest
+from stand_in_hub import client_environment, handler
+from support import ROOT, cli, free_port, refused, run, serving, started, wait_for
+
+from dtm_zoo import load
+from dtm_zoo.training.checkpoints import load_checkpoint
+
+RUN = ROOT / "egs" / "librispeech" / "run.sh"
+SETS = ["--recipe", "debug", "--train-set", "train", "--valid_set=dev", "--test_sets", "test"]
+
+
+def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech):
+    repos, home = {}, tmp_path / "my work"
+    home.mkdir()
+    options = [*SETS, "--datadir", librispeech, "--expdir", "the runs", "--ngpu", 0, "--nproc", 2]
+    options += ["--train_args", "train.steps=4 'optimizer.betas=[0.5, 0.9]'", "--nj", 1]
+    options += ["--launch_args", f"--main_process_ip 127.0.0.1 --main_process_port {free_port()}"]
+    options += ["--eval_args", "--judge pesq --judge stoi"]
+    done = run(RUN, *options, "--stop_stage", 6, cwd=home)
+    with serving(handler(repos)) as url:
+        env = client_environment(url, tmp_path / "hub")
+        run(RUN, *options, "--stage", 8, "--hf_repo", "lab/debug", cwd=home, env=env)
+
+    exp = home / "the runs" / "debug"
+    assert [(run["steps"], run["processes"]) for run in load(exp / "model").history] == [(4, 2)]
+    _, scores = json.loads((exp / "scores/test/results.json").read_text())["scores"]
+    assert scores["PESQ"]["value"] > 1
+    assert f"{scores['STOI']['value']:.3f}" in done.stdout
+    assert 100 < scores["total bps"]["value"] < 900
+    assert "| STOI | pystoi |" in (exp / "model" / "README.md").read_text()
+    tokens = datasets.load_dataset(str(exp / "tokens"))
+    assert {name: len(split) for name, split in tokens.items()} == {"train": 5, "dev": 3, "test": 2}
+    assert [text is None for text in tokens["train"]["text"]] == [False] * 4 + [True]
+
+    assert list(repos) == [("model", "lab/debug"), ("dataset", "lab/debug-tokens")]
+    for repo in repos.values():
+        *_, files = repo["commits"].values()
+        assert repo["private"]
+        assert "README.md" in files
+        assert not any(bytes(tmp_path.parent) in data for data in files.values())
+
+
+def test_sigterm_to_the_script_saves_and_stops(tmp_path, librispeech, cache):
+    cli("prepare", tmp_path / "data", "dev", "--datadir", librispeech)
+    (tmp_path / "data" / "train.cache").symlink_to(cache)
+    settings = "train.steps=100000 train.save_every=100000"
+    options = [*SETS, "--expdir", tmp_path, "--ngpu", 0, "--train_args", settings]
+    with started(RUN, "--stage", 3, *options) as process:
+        wait_for((tmp_path / "debug" / "recipe.yaml").exists, process)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 143
+    assert 0 < load_checkpoint(tmp_path / "debug")["step"] < 100_000
+    assert not (tmp_path / "debug" / "model").exists()
+
+
+@pytest.mark.parametrize(("stage", "needed"), [(2, 1), (3, 1), (4, 3), (5, 4), (6, 4)])
+def test_a_stage_names_the_one_that_it_needs(tmp_path, stage, needed):
+    done = run(RUN, "--stage", stage, "--expdir", tmp_path, status=1)
+    assert f"run stage {needed} first" in done.stderr
+
+
+def test_bad_options_are_refused():
+    assert "unknown option --stop_stag" in run(RUN, "--stop-stag", 3, status=1).stderr
+    assert "whole number" in run(RUN, "--stage", "three", status=1).stderr
+    assert "--hf_repo" in run(RUN, "--help").stdout
+
+
+def mirror(librispeech, requests, corrupt=False):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
+        tar.add(librispeech / "dev", "LibriSpeech/dev")
+    archive = buffer.getvalue()
+    checksum = hashlib.md5(archive + b"x" * corrupt).hexdigest()
+
+    class Flaky(BaseHTTPRequestHandler):
+        """Drops the connection after 150 kB."""
+
+        def do_GET(self):
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            body = f"{checksum}  dev.tar.gz\n".encode()
+            if self.path == "/dev.tar.gz":
+                requests.append(start)
+                body = archive[start:]
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[:150_000])
+
+    return serving(Flaky)
+
+
+def test_a_download_resumes_and_happens_once(tmp_path, librispeech):
+    requests = []
+    with mirror(librispeech, requests) as url:
+        options = ["--mirror", url, "--downloads", tmp_path / "downloads"]
+        for _ in range(2):
+            cli("prepare", tmp_path, "dev", *options)
+        assert "has no set 'other'" in refused("prepare", tmp_path, "other", *options)
+    assert requests == [0, 150_000]
+    rows = [json.loads(line) for line in (tmp_path / "dev.jsonl").read_text().splitlines()]
+    assert [row["id"] for row in rows] == ["84-7-0000", "84-7-0001", "84-7-0002"]
+    assert rows[0]["text"] == "HE WAS NOT AN ILL DISPOSED YOUNG MAN"
+
+
+def test_a_wrong_checksum_keeps_nothing(tmp_path, librispeech):
+    with mirror(librispeech, [], corrupt=True) as url:
+        line = refused("prepare", tmp_path, "dev", "--mirror", url, "--downloads", tmp_path)
+    assert "checksum" in line
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
