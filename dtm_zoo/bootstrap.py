@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         return Estimate(self.value * factor, *(x and x * factor for x in self[1:]))
 
 
-def _ratios(counts: ArrayLike, groups: Sequence[Hashable]) -> NDArray[np.float64]:
+def resampled(counts: ArrayLike, groups: Sequence[Hashable]) -> NDArray[np.float64]:
     """The ratio of the data, then of each resample. Equal groups get equal resamples."""
     numbers: dict[Hashable, int] = {}
     index = [numbers.setdefault(group, len(numbers)) % MOST_GROUPS for group in groups]
@@ -45,12 +45,12 @@ def summarize(values: NDArray[np.float64]) -> Estimate:
 
 def pooled(counts: ArrayLike, groups: Sequence[Hashable]) -> Estimate:
     """sum(numerators) / sum(denominators) of `counts` [items, 2]; a mean has denominators of 1."""
-    return summarize(_ratios(counts, groups))
+    return summarize(resampled(counts, groups))
 
 
 def paired(counts: ArrayLike, others: ArrayLike, groups: Sequence[Hashable]) -> Estimate:
     """One pooled ratio minus another, on the same items."""
-    return summarize(_ratios(counts, groups) - _ratios(others, groups))
+    return summarize(resampled(counts, groups) - resampled(others, groups))
 
 
 def resampling_groups(speakers: Sequence[str | None]) -> list[Hashable]:

@@ -1,5 +1,6 @@
 """Token datasets: make, load and publish them."""
 
+import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +39,8 @@ def load_tokens(
     name = store.split_name(split or (present[0] if len(present) == 1 else "train"))
     if name not in present:
         raise InputError(f"{source}: has no split '{name}', only: {', '.join(present) or 'none'}")
-    dataset = datasets.load_dataset(str(folder), split=name)
+    files = [glob.escape(str(path.absolute())) for path in store.parts(folder, name)]
+    dataset = datasets.Dataset.from_parquet(files, split=datasets.NamedSplit(name))
     dataset.info.description = info.model_dump_json()
     return dataset
 

@@ -95,6 +95,11 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def id_path(text: str) -> str:
+    """An id as a relative path that stays in its folder. Distinct ids stay distinct."""
+    return re.sub(r"[%\\:\x00-\x1f]|(?<![^/])[./]|/$", lambda match: f"%{ord(match[0]):02X}", text)
+
+
 def kaldi_id(text: str) -> str:
     """An id without white space. Distinct ids stay distinct."""
     return re.sub(r"[\s%]", lambda match: quote(match[0]), text)

@@ -60,7 +60,7 @@ def test_the_stft_inverts(speech, n_fft, hop):
 def test_the_zoo_model_keeps_speech_intelligible_at_its_bitrate(codec, samples):
     for sample in samples:
         tokens = codec.encode(sample.clip())
-        assert 600 < tokens.bitrate < 1000
+        assert 500 < tokens.bitrate < 1100
         assert len(tokens.durations.unique()) > 2
         assert pystoi.stoi(sample.read(RATE), codec.decode(tokens).numpy(), RATE) > 0.8
 

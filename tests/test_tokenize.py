@@ -76,6 +76,12 @@ def test_plain_load_dataset_sees_added_files_and_bad_ones_are_skipped(tmp_path, 
     assert list(out.glob("errors/*")) == []
 
 
+def test_plain_load_dataset_tells_namesakes_apart(tmp_path):
+    for name in ("austen-0880", "austen-0930"):
+        cli("tokenize", SAMPLES / f"{name}.flac", tmp_path / name / "tokens")
+        assert datasets.load_dataset(str(tmp_path / name / "tokens"))["train"]["id"] == [name]
+
+
 def test_a_kill_loses_and_doubles_nothing(tmp_path, many, expected):
     job = ["tokenize", many, tmp_path, "--rows-per-file", 7]
     with started(*PROGRAM, *job) as process:

@@ -5,12 +5,13 @@ import sys
 
 import typer
 
-from dtm_zoo.cli import clips, corpus, evaluation, recipe
+from dtm_zoo.cli import clips, corpus, evaluation, lab, recipe
 from dtm_zoo.errors import InputError
 
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),
     "train": ("accelerate", "tensorboard", "torchaudio"),
+    "lab": ("num2words", "pocketsphinx", "praatio"),
     "eval": ("jiwer", "loky", "matplotlib", "pesq", "pystoi", "scipy", "transformers"),
 }
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
 )
-for module in (clips, corpus, recipe, evaluation):
+for module in (clips, corpus, recipe, evaluation, lab):
     app.add_typer(module.app)
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from dtm_zoo.codecs.weights import fingerprint, load_weights, save_weights
 from dtm_zoo.errors import InputError
 from dtm_zoo.files import write_json
 from dtm_zoo.recipes import read_recipe
+from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.ple import Distances, ple_by_budget, tau_for_count
 from dtm_zoo.space import TokenSpace
 from dtm_zoo.tokens import Tokens
@@ -36,6 +37,8 @@ ENCODER_PARTS = (
 )
 # What changes the tokens without showing in a weight's name or shape.
 ENCODER_SETTINGS = ("sample_rate", "n_fft", "hop", "heads", "norm_eps", "packing", "stride")
+SPAN_LIMIT = 4
+"""Mean spans: the default limit for selectors other than PLE, as in the boundary study."""
 
 
 class _Pass:
@@ -175,23 +178,50 @@ class DTMCodec(DTMNetwork, Codec):
     def _grid(self, frames: Tensor) -> Mask:
         return self.select(np.empty(len(frames)))
 
+    def _other_selector(
+        self,
+        dense: _Pass,
+        token_rate: float | None,
+        selector: str = "ple",
+        threshold: float | None = None,
+        max_span: int | None = None,
+    ) -> Mask:
+        """Any selector in place of PLE. It holds the whole clip's features in memory."""
+        if self.config.stride:
+            raise InputError(f"{self.name} has a fixed rate, so it takes no selector")
+        if threshold is not None and token_rate is not None:
+            raise InputError("pass a threshold or a token_rate, not both")
+        frames = Frames(torch.cat(list(dense)), np.concatenate(list(dense.blocks())))
+        if selector == "ple" and threshold is None and token_rate is None:
+            threshold = self.tau
+        budget = token_budget(dense.num_samples, self.space, token_rate or self.config.token_rate)
+        if max_span is None and selector != "ple":
+            max_span = max(round(SPAN_LIMIT * len(frames) / budget), 1)
+        count = budget if threshold is None else None
+        starts = select(selector, frames, num_tokens=count, threshold=threshold, max_span=max_span)
+        return np.isin(np.arange(len(frames)), starts)
+
+    def _selection(
+        self, dense: _Pass, token_rate: float | None, **options: Any
+    ) -> Callable[[Tensor], Mask]:
+        if options:
+            return streaming.by_mask(self._other_selector(dense, token_rate, **options))
+        if self.config.stride:
+            return self._grid
+        if token_rate is None:
+            return streaming.by_threshold(self.tau)
+        distances = dense.distances()
+        budget = token_budget(dense.num_samples, self.space, token_rate)
+        return streaming.by_mask(ple_by_budget(distances, budget))
+
     def _encode(
         self, clips: list[Blocks], token_rate: float | None, **options: Any
     ) -> list[Tokens]:
-        if options:
-            raise TypeError(f"encode() got an unexpected argument '{next(iter(options))}'")
         space, encoded = self.space, []
         for blocks in clips:
             dense = _Pass(self, blocks)
-            if space.stride:
-                select = self._grid
-            elif token_rate is None:
-                select = streaming.by_threshold(self.tau)
-            else:
-                distances = dense.distances()
-                budget = token_budget(dense.num_samples, space, token_rate)
-                select = streaming.by_mask(ple_by_budget(distances, budget))
-            codes, durations = streaming.encode_frames(self, dense, select, self.piece_size)
+            selection = self._selection(dense, token_rate, **options)
+            codes, durations = streaming.encode_frames(self, dense, selection, self.piece_size)
             encoded.append(Tokens(codes, durations, dense.num_samples, space=space))
         return encoded
 

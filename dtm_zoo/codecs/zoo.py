@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from dtm_zoo.codecs.config import CodecConfig
 from dtm_zoo.errors import InputError
@@ -30,7 +30,7 @@ class ModelInfo(Settings):
     fingerprint: str
     tau: PositiveFloat
     model: CodecConfig
-    history: list[dict[str, Any]] = []
+    history: list[dict[str, Any]] = Field(default_factory=list)
     """The training runs behind the weights, oldest first."""
 
     @property
@@ -41,6 +41,10 @@ class ModelInfo(Settings):
 def list_models() -> list[str]:
     """The names that `load` takes."""
     return sorted(path.parent.name for path in HUB.glob(f"*/{CONFIG}"))
+
+
+def is_bundled(name: str) -> bool:
+    return name in list_models()
 
 
 def read_info(folder: Path) -> ModelInfo:

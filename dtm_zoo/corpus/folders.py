@@ -26,7 +26,7 @@ TIMIT_SENTENCE = re.compile(r"s[aix]\d+", re.IGNORECASE)
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder and its visible files, in sorted order. Links are followed, but not in circles."""
+    """Each folder and its visible files, sorted. Links are followed, but not in circles."""
     real = folder.resolve()
     if real in above:
         return

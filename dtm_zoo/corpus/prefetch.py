@@ -13,13 +13,10 @@ def prefetched(
 ) -> Iterator[tuple[Item, "Future[Result]"]]:
     """Each item with its work, in order, and never more than `ahead` items early."""
     pending: deque[tuple[Item, Future[Result]]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
+    with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append((item, pool.submit(work, item)))
             if len(pending) > ahead:
                 yield pending.popleft()
         while pending:
             yield pending.popleft()
-    finally:
-        pool.shutdown(cancel_futures=True)

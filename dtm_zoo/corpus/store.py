@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, read_json, remove_scratch, sole_writer, write_json, write_text
+from dtm_zoo.files import atomic, digest, read_json, remove_scratch, sole_writer, write_json, write_text
 from dtm_zoo.recipes import differences
 from dtm_zoo.settings import Settings
 from dtm_zoo.space import TokenSpace
@@ -44,7 +44,7 @@ class DatasetInfo(Settings):
     space: TokenSpace
     settings: dict[str, Any]
     """Whatever else decides the tokens."""
-    sources: dict[str, str] = {}
+    sources: dict[str, str]
     """For each split, a hash of where its audio lies."""
 
 
@@ -122,9 +122,14 @@ def write_card(folder: Path) -> None:
     with FileLock(folder / ".locks" / "folder"):
         found = {split: totals(folder, split) for split in splits(folder)}
         files = [{"split": split, "path": f"data/{split}/*.parquet"} for split in found]
+        # `datasets` keys its cache on the folder's name and this config alone. Without a stamp,
+        # it would serve old rows after more were added, or those of a namesake elsewhere.
+        stats = [(path.name, path.stat()) for split in found for path in parts(folder, split)]
+        stamp = digest(*(f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats))
+        config = {"config_name": "default", "description": f"files {stamp}", "data_files": files}
         metadata = {
             "tags": ["dtm-zoo", "speech-tokens"],
-            "configs": [{"config_name": "default", "data_files": files}],
+            "configs": [config],
         }
         card = render_card("dataset.md", metadata, info=read_info(folder), splits=found)
         write_text(folder / CARD, card)

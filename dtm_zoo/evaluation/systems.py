@@ -40,7 +40,7 @@ def _fitted(wave: Wave, reference: Wave, name: object) -> Wave:
     missing = len(reference) - len(wave)
     if abs(missing) > LENGTH_SLACK_SECONDS * RATE:
         raise InputError(
-            f"{name}: lasts {len(wave) / RATE:.2f} s, but its original {len(reference) / RATE:.2f} s"
+            f"{name}: lasts {len(wave) / RATE:.2f} s, its original {len(reference) / RATE:.2f} s"
         )
     return np.pad(wave, (0, max(missing, 0)))[: len(reference)]
 

@@ -45,6 +45,9 @@ class Players:
     note: str = ""
 
 
+Section = Table | Picture | Players
+
+
 def plot_label(text: str) -> str:
     """Matplotlib reads $...$ as mathematics, and hides a label that starts with _."""
     return text.replace("$", r"\$").replace("_", " _", text.startswith("_"))
@@ -61,6 +64,6 @@ def write_page(path: Path, template: str, /, **values: Any) -> None:
 
 
 def write_report(
-    path: Path, title: str, notes: Sequence[str], sections: Sequence[Table | Picture | Players]
+    path: Path, title: str, notes: Sequence[str], sections: Sequence[Section]
 ) -> None:
     write_page(path, "report.html", title=title, notes=notes, sections=sections)

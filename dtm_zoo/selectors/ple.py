@@ -16,9 +16,11 @@ def neighbour_distances(features: Tensor) -> Distances:
     return torch.nn.functional.pad(steps, (1, 0)).cpu().numpy().astype(np.float64)
 
 
-def crossings(path: Distances, tau: float | Distances) -> NDArray[np.bool_]:
+def crossings(path: Distances, tau: float) -> NDArray[np.bool_]:
     """Keep frame 0, and frame t where floor(S_t / tau) rises. `path` is S, [..., frames]."""
-    return np.diff(np.floor(path / tau), prepend=-1.0) > 0
+    levels, keep = np.floor(path / tau), np.ones(path.shape, bool)
+    keep[..., 1:] = levels[..., 1:] > levels[..., :-1]
+    return keep
 
 
 def tau_for_count(distances: Distances, count: float) -> float:

@@ -1,0 +1,129 @@
+"""The study's two experiments: selectors on the 12.5 Hz grid, and layers on native grids."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dtm_zoo.boundaries.cutting import Cut, Cutter, cut, measured_cut, on_codec_grid
+from dtm_zoo.boundaries.lookup import AlignmentIndex
+from dtm_zoo.boundaries.tracks import Reference, load_bpe, references
+from dtm_zoo.corpus import Utterance
+from dtm_zoo.encoders.base import CODEC_GRID
+from dtm_zoo.encoders.loading import CachedEncoder
+from dtm_zoo.errors import InputError
+from dtm_zoo.selectors import Frames
+
+PAPER_SELECTORS = ("uniform", "similarity", "codecslime", "ple", "tadpc", "atome", "entropy-mass")
+PAPER_RATES = (6.25, 8.33, 10.0)
+PAPER_ENCODERS = (
+    "FunAudioLLM/SenseVoiceSmall",
+    "openai/whisper-small",
+    "facebook/hubert-base-ls960",
+    "microsoft/wavlm-base-plus",
+)
+BASELINE, SWEEP_SELECTOR = "uniform", "similarity"
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Run:
+    """A cutter on one encoder's features: a cut for each test utterance."""
+
+    encoder: str
+    cutter: Cutter
+    layer: int | None = None
+    cuts: list[Cut] = field(default_factory=list)
+
+
+@dataclass
+class Study:
+    test: list[Reference]
+    dev: list[Reference]
+    tolerance: float
+    aligner: str
+    faults: list[tuple[str, str]]
+    """Utterances whose audio or alignment is bad, with the cause."""
+    absent: dict[str, str] = field(default_factory=dict)
+    """What could not run, and why."""
+    selectors: list[Run] = field(default_factory=list)
+    layers: list[Run] = field(default_factory=list)
+
+    @classmethod
+    def prepare(
+        cls,
+        test: Sequence[Utterance],
+        dev: Sequence[Utterance],
+        alignments: Path | None,
+        aligner: str | None,
+        tolerance: float,
+    ) -> "Study":
+        index, absent = AlignmentIndex(alignments, test), {}
+        try:
+            bpe = load_bpe()
+        except InputError as error:
+            bpe, absent["BPE track"] = None, str(error)
+        (scored, faults), (calibration, dev_faults) = references(test, index, bpe), references(dev, None, None)
+        if not any({"word", "phoneme"} & one.tracks.keys() for one in scored):
+            raise InputError(
+                f"no utterance has a usable alignment ({': '.join(faults[0])}); "
+                "make some with `dtm-zoo align`, and pass --alignments"
+            )
+        if {one.audio_key for one in scored} & {one.audio_key for one in calibration}:
+            raise InputError("--dev shares audio with the test speech; calibrate on other speech")
+        maker = aligner or index.maker or "not recorded (name it with --aligner)"
+        study = cls(scored, calibration, tolerance, maker, faults + dev_faults, absent)
+        for name, cause in study.faults:
+            log.warning("left out %s: %s", name, cause)
+        return study
+
+    def load_encoders(
+        self, names: Sequence[str], cache: Path, device: str, dtype: str
+    ) -> list[CachedEncoder]:
+        """Those that load; the others are named before the long work starts."""
+        encoders = []
+        for name in dict.fromkeys(names):
+            try:
+                encoders.append(CachedEncoder(name, cache, device, dtype))
+            except InputError as error:
+                self.absent[name] = str(error)
+        for name, cause in self.absent.items():
+            log.warning("Not measured: %s: %s", name, cause)
+        if not encoders:
+            raise InputError("no encoder could be loaded")
+        return encoders
+
+    @property
+    def _dev_seconds(self) -> float:
+        return sum(reference.seconds for reference in self.dev)
+
+    def compare_selectors(
+        self, encoder: CachedEncoder, selectors: Sequence[str], rates: Sequence[float]
+    ) -> None:
+        dev = [on_codec_grid(encoder, one) for one in tqdm(self.dev, "dev", disable=None)]
+        runs = [
+            Run(encoder.name, Cutter.calibrated(name, rate, CODEC_GRID, dev, self._dev_seconds))
+            for rate in dict.fromkeys(rates)
+            for name in dict.fromkeys([BASELINE, *selectors])
+        ]
+        for reference in tqdm(self.test, encoder.name, disable=None):
+            frames = on_codec_grid(encoder, reference)
+            for run in runs:
+                run.cuts.append(measured_cut(run.cutter, frames, reference, self.tolerance))
+        self.selectors += runs
+
+    def sweep_layers(self, encoder: CachedEncoder, rate: float) -> None:
+        def layer_of(reference: Reference, layer: int) -> Frames:
+            return Frames(encoder.layers(reference.utterance, reference.audio_key)[layer])
+
+        def run(selector: str, layer: int | None) -> Run:
+            dev = [] if layer is None else [layer_of(one, layer) for one in self.dev]
+            cutter = Cutter.calibrated(selector, rate, encoder.grid, dev, self._dev_seconds)
+            cuts = [cut(cutter, layer_of(one, layer or 0), one, self.tolerance) for one in self.test]
+            return Run(encoder.name, cutter, layer, cuts)
+
+        depth = len(encoder.layers(self.test[0].utterance, self.test[0].audio_key))
+        self.layers.append(run(BASELINE, None))
+        self.layers += [run(SWEEP_SELECTOR, layer) for layer in tqdm(range(depth), "layers", disable=None)]

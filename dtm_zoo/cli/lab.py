@@ -1,0 +1,110 @@
+"""The boundary lab's commands."""
+
+import runpy
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from dtm_zoo.cli.options import (
+    BAD_FILES_STATUS,
+    AllowPipes,
+    AudioRoot,
+    Device,
+    Dtype,
+    Jobs,
+    Limit,
+    Source,
+    choose_device,
+)
+from dtm_zoo.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def align(
+    source: Source,
+    out_dir: Path,
+    jobs: Jobs = 2,
+    audio_root: AudioRoot = None,
+    allow_pipes: AllowPipes = False,
+) -> None:
+    """Align English speech with its transcripts, as TextGrids of words and phones. Resumes."""
+    from dtm_zoo.boundaries.aligner import MAKER, align_corpus
+    from dtm_zoo.corpus import read_source
+
+    utterances = read_source(source, audio_root=audio_root, allow_pipes=allow_pipes)
+    aligned, failed = align_corpus(utterances, out_dir, jobs)
+    print(f"{out_dir}: {aligned} aligned, {failed} failed, by {MAKER}")
+    if failed:
+        raise typer.Exit(BAD_FILES_STATUS)
+
+
+@app.command()
+def boundaries(
+    source: Source,
+    out_dir: Path,
+    dev: Annotated[str | None, Option(help="A SOURCE on which to calibrate thresholds.")] = None,
+    alignments: Annotated[
+        Path | None,
+        Option(help="A folder or a CTM file. Else those beside the audio, or new ones."),
+    ] = None,
+    aligner: Annotated[str | None, Option(help="Who made them, for the report.")] = None,
+    encoders: Annotated[
+        list[str] | None, Option("--encoder", help="Repeatable; the paper's four by default.")
+    ] = None,
+    selectors: Annotated[
+        list[str] | None, Option("--selector", help="Repeatable; the paper's seven by default.")
+    ] = None,
+    rates: Annotated[
+        list[float] | None, Option("--rate", help="Repeatable; 6.25, 8.33 and 10 by default.")
+    ] = None,
+    tolerance: Annotated[float, Option(min=0, help="In seconds.")] = 0.04,
+    sweep: Annotated[bool, Option(help="Score every layer too, at the first rate.")] = True,
+    textgrids: Annotated[bool, Option("--textgrids", help="Export the cuts as tiers.")] = False,
+    plugin: Annotated[Path | None, Option(help="A Python file that registers selectors.")] = None,
+    cache: Annotated[Path | None, Option(help="For features; OUT_DIR/features by default.")] = None,
+    limit: Limit = None,
+    jobs: Jobs = 2,
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+    audio_root: AudioRoot = None,
+    allow_pipes: AllowPipes = False,
+) -> None:
+    """Score selectors' cuts against phonemes, syllables, subwords, words and acoustics."""
+    from dtm_zoo.boundaries import outputs
+    from dtm_zoo.boundaries.aligner import align_corpus
+    from dtm_zoo.boundaries.lookup import AlignmentIndex
+    from dtm_zoo.boundaries.study import PAPER_ENCODERS, PAPER_RATES, PAPER_SELECTORS, Study
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.sampling import take
+    from dtm_zoo.selectors.registry import find_selector
+
+    if plugin:
+        runpy.run_path(str(plugin))
+    chosen, rates = selectors or list(PAPER_SELECTORS), rates or list(PAPER_RATES)
+    for name in chosen:
+        find_selector(name)
+    if not all(12.5 / 8 <= rate <= 12.5 for rate in rates):
+        raise InputError("--rate must be from 1.57 to 12.5: spans are 1 to 8 frames at 12.5 Hz")
+    test = take(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes), limit)
+    calibration = list(read_source(dev, audio_root=audio_root, allow_pipes=allow_pipes)) if dev else []
+    if alignments is None and not AlignmentIndex(None, test).has_any(test):
+        alignments = out_dir / "alignments"
+        print(f"Aligning into {alignments}", file=sys.stderr)
+        align_corpus(test, alignments, jobs)
+
+    study = Study.prepare(test, calibration, alignments, aligner, tolerance)
+    cache = cache or out_dir / "features"
+    for encoder in study.load_encoders(encoders or PAPER_ENCODERS, cache, choose_device(device), dtype):
+        study.compare_selectors(encoder, chosen, rates)
+        if sweep:
+            study.sweep_layers(encoder, rates[0])
+    for table in outputs.write_outputs(study, out_dir, textgrids):
+        print(table.text(), end="\n\n")
+    print(*outputs.notes(study), f"Report: {out_dir / 'report.html'}", sep="\n")
+    if study.faults:
+        raise typer.Exit(BAD_FILES_STATUS)

@@ -1,0 +1,57 @@
+"""What a selector is given."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dtm_zoo.errors import InputError
+
+Starts = NDArray[np.int64]
+Result = TypeVar("Result")
+
+
+def _floats(values: Any) -> NDArray[np.float32]:
+    if isinstance(values, Tensor):
+        values = values.float().numpy(force=True)
+    return np.ascontiguousarray(values, np.float32)
+
+
+class Frames:
+    """One clip's `features` [frames, dim], and its `waveform` [samples] where that is known."""
+
+    def __init__(self, features: Any, waveform: Any = None, seed: int = 0) -> None:
+        self.features, self.seed = _floats(features), seed
+        self.waveform = None if waveform is None else _floats(waveform)
+        if self.features.ndim != 2 or not self.features.size:
+            raise InputError(f"features have shape {self.features.shape}, not [frames, dim]")
+        self.norms = np.sqrt(np.vecdot(self.features, self.features), dtype=np.float64)
+        if not np.isfinite(self.norms.sum()):
+            raise InputError("features hold NaN or infinite values")
+        self._shared: dict[object, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def distances(self) -> NDArray[np.float64]:
+        """d_0 = 0 and d_t = 1 - cos(x_{t-1}, x_t), [frames]. Two zero vectors are alike."""
+        scale = self.norms[1:] * self.norms[:-1]
+        distances = np.zeros(len(self))
+        dots = np.vecdot(self.features[1:], self.features[:-1])
+        if scale.all():
+            distances[1:] = 1 - dots / scale
+        else:
+            silent = self.norms == 0
+            distances[1:] = 1 - dots / np.where(scale, scale, 1) - (silent[1:] & silent[:-1])
+        distances[distances < 1e-12] = 0
+        return distances
+
+    def shared(self, compute: Callable[["Frames"], Result]) -> Result:
+        """`compute(self)`, done once however many thresholds are tried."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self)
+        return self._shared[compute]

@@ -1,0 +1,51 @@
+"""Selectors that look no further than the next frame."""
+
+import bisect
+
+import numpy as np
+
+from dtm_zoo.errors import InputError
+from dtm_zoo.selectors.frames import Frames, Starts
+from dtm_zoo.selectors.partition import best_cuts, limit_spans, meet_budget
+from dtm_zoo.selectors.ple import crossings, ple_by_budget
+
+
+def uniform(frames: Frames, count: int, longest: int) -> Starts:
+    return np.arange(count) * len(frames) // count
+
+
+def random(frames: Frames, count: int, longest: int) -> Starts:
+    rng = np.random.default_rng(frames.seed)
+    if longest > len(frames) - count:
+        return np.sort(np.append(0, 1 + rng.choice(len(frames) - 1, count - 1, replace=False)))
+    spare = rng.choice(count * (longest - 1), len(frames) - count, replace=False)
+    lengths = 1 + np.bincount(spare % count, minlength=count)
+    return lengths.cumsum() - lengths
+
+
+def similarity(frames: Frames, threshold: float, longest: int) -> Starts:
+    """FlexiCodec's: a frame opens a span if its cosine with the one before is at most this."""
+    return limit_spans(1 - frames.distances <= threshold, longest)
+
+
+def similarity_by_budget(frames: Frames, count: int, longest: int) -> Starts:
+    return best_cuts(frames.distances, count, longest)
+
+
+def ple(frames: Frames, tau: float, longest: int) -> Starts:
+    """A cut that `longest` forces leaves the running sum alone."""
+    if tau <= 0:
+        raise InputError(f"ple needs a threshold above 0, not {tau}")
+    return limit_spans(crossings(frames.distances.cumsum(), tau), longest)
+
+
+def ple_with_budget(frames: Frames, count: int, longest: int) -> Starts:
+    """Forced cuts count too, so the path gets as many steps as leave room for them."""
+
+    def cut(steps: int) -> Starts:
+        return limit_spans(ple_by_budget(frames.distances, steps), longest)
+
+    starts = cut(count)
+    if len(starts) > count:
+        starts = cut(bisect.bisect(range(1, count), count, key=lambda steps: len(cut(steps))))
+    return meet_budget(frames, starts, count, longest)
