@@ -34,7 +34,7 @@ def voicing_changes(wave: Wave) -> list[float]:
     voiced = loud & (crossings < min(0.22, np.percentile(crossings, 75)))
     # Flipping a short run joins it to the run before it.
     changes, start, state = [], 0, None
-    for value, run in itertools.groupby(voiced):
+    for value, run in itertools.groupby(voiced.tolist()):
         length = len(list(run))
         if length >= SHORTEST_RUN:
             changes += [start] * (state is not None and value != state)
