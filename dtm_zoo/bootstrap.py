@@ -19,9 +19,6 @@ class Estimate(NamedTuple):
         """For a difference: whether its interval leaves out 0."""
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
-    def scaled(self, factor: float) -> "Estimate":
-        return Estimate(self.value * factor, *(x and x * factor for x in self[1:]))
-
 
 def resampled(counts: ArrayLike, groups: Sequence[Hashable]) -> NDArray[np.float64]:
     """The ratio of the data, then of each resample. Equal groups get equal resamples."""

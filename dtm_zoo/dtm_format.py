@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from dtm_zoo.errors import InputError
 from dtm_zoo.space import TokenSpace
 
-MAGIC, VERSION, HEADER_BYTES = b"DTM", 1, 30
-FINGERPRINT, CHECKSUM = slice(4, 12), slice(26, 30)
+MAGIC, VERSION, HEADER_BYTES = b"DTM", 1, 31
+FINGERPRINT, CHECKSUM = slice(4, 12), slice(27, 31)
 NUM_SAMPLES = slice(12, 18)
 SPACE_FIELDS = {
     "sample_rate": slice(18, 21),
@@ -19,6 +19,7 @@ SPACE_FIELDS = {
     "code_bits": slice(23, 24),
     "codebooks": slice(24, 25),
     "stride": slice(25, 26),
+    "residual_bits": slice(26, 27),
 }
 Integers = NDArray[np.int64]
 
@@ -44,8 +45,10 @@ def pack(contents: Contents) -> bytes:
     mask = np.zeros(space.timing_bits(space.frames(num_samples)), np.uint8)
     if not space.stride:
         mask[durations.cumsum() - durations] = 1
-    words = codes.astype(">u4").reshape(-1, 1).view(np.uint8)
-    code_bits = np.unpackbits(words, axis=1)[:, -space.code_bits :]
+    words = np.unpackbits(
+        codes.astype(">u4", order="C").reshape(len(codes), -1, 1).view(np.uint8), axis=2
+    )
+    code_bits = np.hstack([words[:, book, -bits:] for book, bits in enumerate(space.bits)])
 
     data = bytearray(MAGIC + bytes([VERSION]) + bytes.fromhex(space.fingerprint))
     data += num_samples.to_bytes(NUM_SAMPLES.stop - NUM_SAMPLES.start, "big")
@@ -74,12 +77,11 @@ def unpack(data: bytes, name: str = "tokens") -> Contents:
     _check_start(data, name)
     altered = InputError(f"{name}: the file is damaged or was altered")
     truncated = InputError(f"{name}: the file is truncated or damaged: its header claims more")
-    fields = {key: int.from_bytes(data[place], "big") for key, place in SPACE_FIELDS.items()}
+    fields = {
+        key: int.from_bytes(data[place], "big") or None for key, place in SPACE_FIELDS.items()
+    }
     try:
-        space = TokenSpace.parse(
-            fields | {"fingerprint": data[FINGERPRINT].hex(), "stride": fields["stride"] or None},
-            name,
-        )
+        space = TokenSpace.parse(fields | {"fingerprint": data[FINGERPRINT].hex()}, name)
     except InputError:
         raise altered from None
     num_samples = int.from_bytes(data[NUM_SAMPLES], "big")
@@ -97,14 +99,15 @@ def unpack(data: bytes, name: str = "tokens") -> Contents:
     if not whole or 8 * len(payload) - end >= 8 or not frames or not (space.stride or mask[0]):
         raise altered
 
-    codes = np.zeros(count * space.codebooks, np.int64)
-    for column in np.unpackbits(payload)[mask_bits:end].reshape(-1, space.code_bits).T:
-        codes = codes << 1 | column
+    codes = np.zeros((count, space.codebooks), np.int64)
+    columns = np.unpackbits(payload)[mask_bits:end].reshape(count, -1).T
+    for book, column in zip(np.repeat(range(space.codebooks), space.bits), columns, strict=True):
+        codes[:, book] = codes[:, book] << 1 | column
     if space.stride:
         durations = fixed_durations(frames, space.stride)
     else:
         durations = np.diff(np.flatnonzero(mask), append=frames)
-    return Contents(codes.reshape(count, -1), durations, num_samples, space)
+    return Contents(codes, durations, num_samples, space)
 
 
 def read(path: Path) -> Contents:

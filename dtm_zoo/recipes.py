@@ -54,11 +54,15 @@ def read_recipe(recipe: str | Path, overrides: Sequence[str] = ()) -> Tree:
     tree = _read("base", RECIPES)
     for name in [str(recipe)] if Path(recipe).is_file() else str(recipe).split("+"):
         tree = _merge(tree, _read(name, Path()))
-    for override in overrides:
-        keys, equals, text = override.partition("=")
+    return override(tree, overrides)
+
+
+def override(tree: Tree, overrides: Sequence[str]) -> Tree:
+    for setting in overrides:
+        keys, equals, text = setting.partition("=")
         if not equals:
-            raise InputError(f"{override}: an override is key=value, as in train.steps=1000")
-        value = _parse(text, override)
+            raise InputError(f"{setting}: an override is key=value, as in train.steps=1000")
+        value = _parse(text, setting)
         for key in reversed(keys.strip().split(".")):
             value = {key: value}
         tree = _merge(tree, value)

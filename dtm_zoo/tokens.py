@@ -65,8 +65,8 @@ class Tokens:
                 f"codes of shape {list(codes.shape)} do not fit durations of shape "
                 f"{list(durations.shape)} and {space.codebooks} codebook(s)"
             )
-        size = space.codebook_size
-        _refuse_first((codes < 0) | (codes >= size), codes, "code", f"is outside 0 to {size - 1}")
+        for book, bits in zip(codes.reshape(len(codes), -1).T, space.bits, strict=True):
+            _refuse_first(book >> bits != 0, book, "code", f"is outside 0 to {2**bits - 1}")
         _refuse_first(durations < 1, durations, "duration", "is below 1")
         if durations.double().sum() > MAX_SECONDS * space.frame_rate:
             raise InputError(f"the tokens last longer than the limit, {MAX_SECONDS // 3600} hours")

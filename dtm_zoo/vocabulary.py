@@ -1,8 +1,10 @@
 """Tokens as ids for a language model, and back."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import torch
@@ -32,7 +34,8 @@ class Vocabulary:
         if offset < 0 or max_duration < 1:
             raise InputError("a vocabulary needs offset >= 0 and max_duration >= 1")
         self.space, self.offset, self.max_duration = space, offset, max_duration
-        self.code_ids = range(offset, offset + space.codebooks * space.codebook_size)
+        *self._bases, end = accumulate((1 << bits for bits in space.bits), initial=offset)
+        self.code_ids = range(offset, end)
         timed = 0 if space.stride else 1
         self.duration_ids = range(self.code_ids.stop, self.code_ids.stop + timed * max_duration)
         self.hold_id = self.duration_ids.stop if timed else None
@@ -51,7 +54,7 @@ class Vocabulary:
                 f"is for {self.space.fingerprint}"
             )
         tokens.check()
-        bases = torch.tensor(self.code_ids[:: self.space.codebook_size])
+        bases = torch.tensor(self._bases)
         rows = (tokens.codes.reshape(len(tokens), -1) + bases).tolist()
         for row, duration in zip(rows, tokens.durations.tolist(), strict=True):
             holds, rest = divmod(duration - 1, self.max_duration)
@@ -144,13 +147,13 @@ class Vocabulary:
         for index, (position, one) in enumerate(placed):
             full = len(row) == space.codebooks
             if one in self.code_ids:
-                book, code = divmod(one - self.offset, space.codebook_size)
+                book = bisect(self._bases, one) - 1
                 if book != len(row):
                     fault(position, self._describe(one))
                     if book:
                         continue
                     close(held or 1)
-                row.append(code)
+                row.append(one - self._bases[book])
                 if space.stride and len(row) == space.codebooks:
                     close(space.stride)
             elif full and one in self.duration_ids:

@@ -33,9 +33,18 @@ needs() { [[ -e "$1" ]] || die "$1 is missing; run stage $2 first, with the same
 
 dtm_zoo() { "$PYTHON" -m dtm_zoo "$@"; }
 
-# Runs a launcher. SIGTERM goes to the processes that it started, which save and exit.
+gpus() { echo "${ngpu:-$( (nvidia-smi -L 2>/dev/null || true) | grep -c '^GPU' || true)}"; }
+
+# Trains under `accelerate launch`. SIGTERM goes to the trainers, which save and exit.
 launch() {
-    "$PYTHON" -m accelerate.commands.accelerate_cli launch --quiet "$@" &
+    local processes; processes="$(gpus)"
+    ((processes)) || { processes="$nproc"; set -- "$@" --cpu; }
+    local flags=(--num_processes "$processes" --num_machines 1 --mixed_precision no --dynamo_backend no)
+    # Despite its name, this option selects torchrun, which serves CPU processes too.
+    ((processes == 1)) || flags+=(--multi_gpu)
+    # Keep freed memory in the process: on a CPU, mapping it anew slows every step.
+    MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=4294967296 \
+        "$PYTHON" -m accelerate.commands.accelerate_cli launch --quiet "${flags[@]}" $launch_args "$@" &
     local launcher=$! status=0
     trap 'pkill -TERM -P $launcher || kill $launcher; wait $launcher || true; exit 143' TERM INT
     wait $launcher || status=$?

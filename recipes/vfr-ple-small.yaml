@@ -14,7 +14,7 @@ model:
   unpacking: mask+carry
   duration_embeddings: 12
 train:
-  steps: 7000
+  steps: 6500
   batch_size: 16
   crop_seconds: 2.56
   compile: true

@@ -6,6 +6,7 @@ os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 import numpy as np
 import pytest
+import tiny_models
 import torch
 from hypothesis import settings
 from support import RATE, SAMPLES, cli
@@ -79,3 +80,13 @@ def cache(tmp_path_factory, librispeech):
     folder = tmp_path_factory.mktemp("data") / "train.cache"
     cli("cache", librispeech / "train", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_mimi(tmp_path_factory):
+    return tiny_models.mimi(tmp_path_factory.mktemp("tiny-mimi"))
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen(tmp_path_factory):
+    return tiny_models.qwen(tmp_path_factory.mktemp("tiny-qwen"))

@@ -11,20 +11,22 @@ from stand_in_hub import client_environment, handler
 from support import ROOT, cli, free_port, refused, run, serving, started, wait_for
 
 from dtm_zoo import load
-from dtm_zoo.training.checkpoints import load_checkpoint
+from dtm_zoo.checkpoints import load_checkpoint
 
 RUN = ROOT / "egs" / "librispeech" / "run.sh"
 SETS = ["--recipe", "debug", "--train-set", "train", "--valid_set=dev", "--test_sets", "test"]
 
 
-def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech):
+def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech, tiny_qwen):
     repos, home = {}, tmp_path / "my work"
     home.mkdir()
     options = [*SETS, "--datadir", librispeech, "--expdir", "the runs", "--ngpu", 0, "--nproc", 2]
     options += ["--train_args", "train.steps=4 'optimizer.betas=[0.5, 0.9]'", "--nj", 1]
     options += ["--launch_args", f"--main_process_ip 127.0.0.1 --main_process_port {free_port()}"]
     options += ["--eval_args", "--judge pesq --judge stoi"]
-    done = run(RUN, *options, "--stop_stage", 6, cwd=home)
+    options += ["--asr_args", f"lm={tiny_qwen} steps=2 batch_size=1"]
+    done = run(RUN, *options, "--stop_stage", 7, cwd=home)
+    assert "WER %" in done.stdout
     with serving(handler(repos)) as url:
         env = client_environment(url, tmp_path / "hub")
         run(RUN, *options, "--stage", 8, "--hf_repo", "lab/debug", cwd=home, env=env)
@@ -61,7 +63,7 @@ def test_sigterm_to_the_script_saves_and_stops(tmp_path, librispeech, cache):
     assert not (tmp_path / "debug" / "model").exists()
 
 
-@pytest.mark.parametrize(("stage", "needed"), [(2, 1), (3, 1), (4, 3), (5, 4), (6, 4)])
+@pytest.mark.parametrize(("stage", "needed"), [(2, 1), (3, 1), (4, 3), (5, 4), (6, 4), (7, 6)])
 def test_a_stage_names_the_one_that_it_needs(tmp_path, stage, needed):
     done = run(RUN, "--stage", stage, "--expdir", tmp_path, status=1)
     assert f"run stage {needed} first" in done.stderr

@@ -91,7 +91,9 @@ def test_programmes_match_brute_force(name, seed, frames, share, longest):
         return sum(itertools.starmap(span_cost, itertools.pairwise([*starts, frames])))
 
     starts = select(name, x, num_tokens=count, max_span=longest, waveform=wave)
-    assert cost(starts) == pytest.approx(min(map(cost, partitions(frames, count, longest))), abs=1e-5)
+    assert cost(starts) == pytest.approx(
+        min(map(cost, partitions(frames, count, longest))), abs=1e-5
+    )
 
 
 def test_entropies_match_the_plain_histogram(speech):

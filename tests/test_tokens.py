@@ -23,6 +23,7 @@ def any_tokens(draw):
         update={
             "code_bits": draw(st.integers(1, 9)),
             "codebooks": draw(st.sampled_from([1, 1, 3])),
+            "residual_bits": draw(st.sampled_from([None, 2])),
             "stride": draw(st.sampled_from([None, None, 1, 3])),
         }
     )
@@ -30,7 +31,7 @@ def any_tokens(draw):
     if space.stride:
         durations = [space.stride] * (len(durations) - 1) + [min(durations[-1], space.stride)]
     row = st.lists(
-        st.integers(0, space.codebook_size - 1), min_size=space.codebooks, max_size=space.codebooks
+        st.integers(0, 2 ** min(space.bits) - 1), min_size=space.codebooks, max_size=space.codebooks
     )
     samples = sum(durations) * 160 - draw(st.sampled_from([0, 1, 77, 159]))
     return Tokens([draw(row) for _ in durations], durations, samples, space=space)
@@ -45,10 +46,19 @@ def test_the_golden_file_opens_and_is_what_we_write():
 def test_the_documented_layout_is_enough_for_another_reader():
     data = GOLDEN.to_bytes()
     assert data[:12] == b"DTM\x01" + bytes.fromhex(SPACE.fingerprint)
-    fields = [(12, 18), (18, 21), (21, 23), (23, 24), (24, 25), (25, 26), (26, 30)]
-    checksum = zlib.crc32(data[:26] + data[30:])
-    assert [int.from_bytes(data[a:b]) for a, b in fields] == [7300, RATE, 160, 14, 1, 0, checksum]
-    bits = "".join(f"{byte:08b}" for byte in data[30:])
+    fields = [(12, 18), (18, 21), (21, 23), (23, 24), (24, 25), (25, 26), (26, 27), (27, 31)]
+    checksum = zlib.crc32(data[:27] + data[31:])
+    assert [int.from_bytes(data[a:b]) for a, b in fields] == [
+        7300,
+        RATE,
+        160,
+        14,
+        1,
+        0,
+        0,
+        checksum,
+    ]
+    bits = "".join(f"{byte:08b}" for byte in data[31:])
     assert bits[:46] == "1" + "100" + "1" + "0" * 39 + "10"
     assert [int(bits[46 + 14 * i : 60 + 14 * i], 2) for i in range(4)] == [0, 16383, 1, 8192]
 
@@ -57,7 +67,7 @@ def test_the_documented_layout_is_enough_for_another_reader():
 def test_bytes_round_trip_at_the_stated_bitrate(tokens):
     data = tokens.to_bytes()
     assert Tokens.from_bytes(data) == tokens
-    assert len(data) == 30 + -(-round(tokens.bitrate * tokens.seconds) // 8)
+    assert len(data) == 31 + -(-round(tokens.bitrate * tokens.seconds) // 8)
 
 
 def test_any_cut_flip_or_addition_is_refused():
@@ -75,7 +85,7 @@ def test_fuzzed_files_with_a_right_checksum_open_or_are_refused(tokens, random):
     data = bytearray(tokens.to_bytes())
     for _ in range(random.draw(st.integers(1, 3))):
         data[random.draw(st.integers(12, len(data) - 1))] = random.draw(st.integers(0, 255))
-    data[26:30] = zlib.crc32(data[:26] + data[30:]).to_bytes(4)
+    data[27:31] = zlib.crc32(data[:27] + data[31:]).to_bytes(4)
     try:
         opened = Tokens.from_bytes(data)
     except InputError:

@@ -13,7 +13,7 @@ from support import PROGRAM, RATE, cli, refused, run, started, two_processes, wa
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dtm_zoo import DTMCodec, load
-from dtm_zoo.training.checkpoints import load_checkpoint
+from dtm_zoo.checkpoints import load_checkpoint
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
 
@@ -94,7 +94,16 @@ def test_every_parameter_moves(tmp_path, job, recipe, overrides):
 
 
 def test_training_lowers_the_loss_on_held_out_speech(tmp_path, job):
-    cli(*job(tmp_path, *SMALL, "train.steps=60", "train.validate_every=10", "optimizer.lr=0.01", recipe="vfr-ple-small"))
+    cli(
+        *job(
+            tmp_path,
+            *SMALL,
+            "train.steps=60",
+            "train.validate_every=10",
+            "optimizer.lr=0.01",
+            recipe="vfr-ple-small",
+        )
+    )
     distances = curves(tmp_path)["valid/mel"]
     assert distances[-1] < 0.85 * distances[0]
 

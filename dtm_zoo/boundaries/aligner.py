@@ -42,7 +42,9 @@ def align(wave: Wave, text: str) -> Alignment:
     """Words and phones of 16 kHz speech."""
     words, (decoder, guessed) = spoken_words(text), _decoder()
     if len(wave) > MAX_SECONDS * RATE:
-        raise InputError(f"longer than the aligner's limit of {MAX_SECONDS} s; cut it into segments")
+        raise InputError(
+            f"longer than the aligner's limit of {MAX_SECONDS} s; cut it into segments"
+        )
     if not any(word.isascii() for word in words):
         raise InputError("the transcript has no English words")
     for word in words:
@@ -73,7 +75,9 @@ def align(wave: Wave, text: str) -> Alignment:
     alignment = Alignment(duration=len(wave) / RATE)
     for word in decoder.get_alignment():
         if not word.name.startswith(("<", "[")):
-            alignment.words.append(interval(word.start, word.duration, re.sub(r"\(\d+\)$", "", word.name)))
+            alignment.words.append(
+                interval(word.start, word.duration, re.sub(r"\(\d+\)$", "", word.name))
+            )
             alignment.phones += [interval(one.start, one.duration, one.name) for one in word]
     if [word.label for word in alignment.words] != words:
         raise InputError("the transcript does not fit the audio")
@@ -101,7 +105,9 @@ def align_corpus(utterances: Iterable[Utterance], out: Path, jobs: int) -> tuple
             write_textgrid(path, {"words": found.words, "phones": found.phones}, len(wave) / RATE)
 
     aligned = failed = 0
-    for utterance, future in tqdm(prefetched(work, utterances, jobs, 2 * jobs), unit=" files", disable=None):
+    for utterance, future in tqdm(
+        prefetched(work, utterances, jobs, 2 * jobs), unit=" files", disable=None
+    ):
         try:
             future.result()
             aligned += 1

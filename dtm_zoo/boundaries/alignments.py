@@ -83,11 +83,19 @@ def _timit(path: Path) -> Alignment:
         tier = {".phn": "phones", ".wrd": "words"}.get(sibling.suffix.lower())
         if tier and sibling.stem.lower() == path.stem.lower():
             for start, end, label in filter(None, map(str.split, read_lines(sibling))):
-                entries.append((tier, Interval(int(start) / TIMIT_RATE, int(end) / TIMIT_RATE, label)))
+                entries.append(
+                    (tier, Interval(int(start) / TIMIT_RATE, int(end) / TIMIT_RATE, label))
+                )
     return _assemble(entries)
 
 
-READERS = {".textgrid": _textgrid, ".json": _mfa_json, ".csv": _mfa_csv, ".phn": _timit, ".wrd": _timit}
+READERS = {
+    ".textgrid": _textgrid,
+    ".json": _mfa_json,
+    ".csv": _mfa_csv,
+    ".phn": _timit,
+    ".wrd": _timit,
+}
 
 
 def read_alignment(path: Path) -> Alignment:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.matching import Matches, match
 from dtm_zoo.boundaries.tracks import TRACKS, Reference
 from dtm_zoo.encoders.base import CODEC_GRID, RATE, Grid
-from dtm_zoo.encoders.loading import CachedEncoder
 from dtm_zoo.selectors import Frames, calibrate, select
 from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.selectors.pooling import nmse
@@ -57,7 +57,9 @@ class Cutter:
     def __call__(self, frames: Frames, seconds: float) -> Starts:
         budget = round(seconds * self.rate) if self.threshold is None else None
         longest = max_span(self.grid)
-        return select(self.selector, frames, num_tokens=budget, threshold=self.threshold, max_span=longest)
+        return select(
+            self.selector, frames, num_tokens=budget, threshold=self.threshold, max_span=longest
+        )
 
 
 @dataclass

@@ -19,7 +19,9 @@ def layer_curves(scores: Scores, runs: Sequence[Run]) -> Picture:
     """One encoder's layers: F1, and its gain over Uniform."""
     figure = Figure((9.6, 3.6), layout="constrained")
     panels = figure.subplots(1, 2)
-    for axes, score, label in zip(panels, (scores.ratio, scores.gain), ("F1", "gain over Uniform"), strict=True):
+    for axes, score, label in zip(
+        panels, (scores.ratio, scores.gain), ("F1", "gain over Uniform"), strict=True
+    ):
         for track in scores.tracks:
             value, low, high = np.array([score(run, track) for run in runs], float).T
             style = "o-" if track in HIGHER_LEVEL else "x--"

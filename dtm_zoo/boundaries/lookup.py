@@ -22,7 +22,11 @@ def _audio_path(utterance: Utterance) -> Path | None:
     """Only for a whole file: a segment's times are not its recording's."""
     audio = utterance.audio
     whole = isinstance(audio, Clip) and not audio.start and audio.end is None
-    return audio.source if whole and isinstance(audio, Clip) and isinstance(audio.source, Path) else None
+    return (
+        audio.source
+        if whole and isinstance(audio, Clip) and isinstance(audio.source, Path)
+        else None
+    )
 
 
 def _letters(text: str) -> str:

@@ -63,9 +63,14 @@ def _write_textgrids(study: Study, out: Path) -> None:
     for index, reference in enumerate(study.test):
         tiers = dict(reference.tracks)
         for run in study.selectors:
-            tiers[f"{run.cutter.selector} {run.cutter.rate:g} Hz {run.encoder}"] = _edges(run, index)
+            tiers[f"{run.cutter.selector} {run.cutter.rate:g} Hz {run.encoder}"] = _edges(
+                run, index
+            )
         spans = {
-            name: [Interval(*span, str(n)) for n, span in enumerate(pairwise([0, *times, reference.seconds]))]
+            name: [
+                Interval(*span, str(n))
+                for n, span in enumerate(pairwise([0, *times, reference.seconds]))
+            ]
             for name, times in tiers.items()
         }
         path = out / "textgrids" / f"{id_path(reference.utterance.id)}.TextGrid"
@@ -92,7 +97,9 @@ def write_outputs(
         if len(runs) > 1:
             sections.append(figures.layer_curves(scores, runs))
         layers = {str(run.layer): run for run in runs}
-        sections.append(scores.gain_table(f"Gain over Uniform by layer of {encoder}", "layer", layers))
+        sections.append(
+            scores.gain_table(f"Gain over Uniform by layer of {encoder}", "layer", layers)
+        )
     first_runs = next(iter(_grouped(study.selectors).values()))
     for index in range(0, len(study.test), -(-len(study.test) // DRAWN_UTTERANCES)):
         cuts = {run.cutter.selector: _edges(run, index) for run in first_runs}
@@ -109,4 +116,4 @@ def write_outputs(
     write_report(out / "report.html", "Where the codec cuts", notes(study), sections)
     if textgrids:
         _write_textgrids(study, out)
-    return selector_tables[:3]
+    return [*selector_tables[:3], *(table for table in more if isinstance(table, Table))]

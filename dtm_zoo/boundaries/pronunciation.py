@@ -9,18 +9,16 @@ from num2words import num2words
 
 SYMBOLS = {"&": " and ", "%": " percent ", "+": " plus ", "@": " at ", "\u2019": "'"}
 CURRENCIES = {"$": "dollars", "£": "pounds", "€": "euros"}
-SPELLINGS = dict(
-    rule.split("=")
-    for rule in (
-        "a=AE,b=B,c=K,d=D,e=EH,f=F,g=G,h=HH,i=IH,j=JH,k=K,l=L,m=M,n=N,o=AA,p=P,q=K,r=R,s=S,t=T,"
-        "u=AH,v=V,w=W,x=K S,y=IY,z=Z,'=,ch=CH,sh=SH,th=TH,ph=F,wh=W,ck=K,ng=NG,qu=K W,gh=G,"
-        "ce=S EH,ci=S IH,cy=S IY,ee=IY,ea=IY,ie=IY,ei=AY,ey=IY,ai=EY,ay=EY,oo=UW,ou=AW,ow=OW,"
-        "oa=OW,oe=OW,oi=OY,oy=OY,au=AO,aw=AO,ew=UW,eu=UW,ue=UW,ae=IY,er=ER,ir=ER,ur=ER,ar=AA R,"
-        "or=AO R,sch=SH,tch=CH,dge=JH,igh=AY,tion=SH AH N,sion=ZH AH N,e$=,s$=Z,'s$=Z,es$=Z,ed$=D,"
-        "a$=AH,o$=OW,i$=IY,ce$=S,ge$=JH,le$=AH L,ly$=L IY,ing=IH NG,ous$=AH S,eth$=AH TH,"
-        "est$=AH S T,ness$=N AH S,less$=L AH S,ble$=B AH L,$="
-    ).split(",")
-)
+_RULES = """
+a=AE b=B c=K d=D e=EH f=F g=G h=HH i=IH j=JH k=K l=L m=M n=N o=AA p=P q=K r=R s=S t=T u=AH v=V
+w=W x=K-S y=IY z=Z '= ch=CH sh=SH th=TH ph=F wh=W ck=K ng=NG qu=K-W gh=G ce=S-EH ci=S-IH cy=S-IY
+ee=IY ea=IY ie=IY ei=AY ey=IY ai=EY ay=EY oo=UW ou=AW ow=OW oa=OW oe=OW oi=OY oy=OY au=AO aw=AO
+ew=UW eu=UW ue=UW ae=IY er=ER ir=ER ur=ER ar=AA-R or=AO-R sch=SH tch=CH dge=JH igh=AY
+tion=SH-AH-N sion=ZH-AH-N e$= s$=Z 's$=Z es$=Z ed$=D a$=AH o$=OW i$=IY ce$=S ge$=JH le$=AH-L
+ly$=L-IY ing=IH-NG ous$=AH-S eth$=AH-TH est$=AH-S-T ness$=N-AH-S less$=L-AH-S ble$=B-AH-L $=
+"""
+SPELLINGS = dict(rule.replace("-", " ").split("=") for rule in _RULES.split())
+"""Letters, with $ for the end of the word, and the phones that they most often stand for."""
 
 
 def _say_number(match: re.Match[str]) -> str:
@@ -63,8 +61,12 @@ def guess_phones(word: str, lookup: Callable[[str], str | None]) -> str:
                 options.append((0.9, SPELLINGS[piece], end))
             elif len(piece) == 1:
                 options.append((2.0, "AH", end))
-        return min((cost + rest(end)[0], (*sounds.split(), *rest(end)[1])) for cost, sounds, end in options)
+        return min(
+            (cost + rest(end)[0], (*sounds.split(), *rest(end)[1])) for cost, sounds, end in options
+        )
 
     for start in reversed(range(len(text))):  # From the end, which keeps the recursion shallow.
         phones = rest(start)[1]
-    return " ".join(p for p, before in zip(phones, ("", *phones), strict=False) if p != before) or "AH"
+    return (
+        " ".join(p for p, before in zip(phones, ("", *phones), strict=False) if p != before) or "AH"
+    )

@@ -6,10 +6,10 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
+from dtm_zoo.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
 from dtm_zoo.boundaries.matching import Matches
 from dtm_zoo.boundaries.study import BASELINE, Run, Study
 from dtm_zoo.boundaries.tracks import HIGHER_LEVEL, TRACKS
-from dtm_zoo.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
 from dtm_zoo.report.tables import Cell, Table
 
 CONTRAST = "higher-level gain minus phoneme gain"
@@ -28,7 +28,7 @@ class Scores:
         self.groups = resampling_groups([one.utterance.speaker for one in study.test])
         self.tracks = [name for name in TRACKS if any(name in one.tracks for one in study.test)]
 
-    def _samples(self, run: Run, track: str, kind: str = "F1") -> NDArray[np.float64]:
+    def samples(self, run: Run, track: str, kind: str = "F1") -> NDArray[np.float64]:
         matches = (cut.matches.get(track, Matches(0, 0, 0)) for cut in run.cuts)
         return resampled(list(map(RATIOS[kind], matches)), self.groups)
 
@@ -36,10 +36,10 @@ class Scores:
         runs = self.study.selectors if run.layer is None else self.study.layers
         key = run.encoder, run.cutter.rate, BASELINE
         baseline = next(r for r in runs if (r.encoder, r.cutter.rate, r.cutter.selector) == key)
-        return self._samples(run, track) - self._samples(baseline, track)
+        return self.samples(run, track) - self.samples(baseline, track)
 
     def ratio(self, run: Run, track: str, kind: str = "F1") -> Estimate:
-        return summarize(self._samples(run, track, kind))
+        return summarize(self.samples(run, track, kind))
 
     def gain(self, run: Run, track: str) -> Estimate:
         """F1 above Uniform's, at the same rate on the same grid."""
@@ -82,13 +82,21 @@ class Scores:
         rows: list[list[Cell]] = []
         for run in runs:
             cutter = run.cutter
-            head: list[Cell] = [run.encoder, run.layer, cutter.selector, cutter.rate, self.rate(run)]
+            head: list[Cell] = [
+                run.encoder,
+                run.layer,
+                cutter.selector,
+                cutter.rate,
+                self.rate(run),
+            ]
             tail: list[Cell] = [None, None]
             if run.layer is None:
                 tail = [self.nmse(run), median(cut.milliseconds for cut in run.cuts)]
             for track in self.tracks:
                 count = sum(track in cut.matches for cut in run.cuts)
                 ratios = [self.ratio(run, track, kind) for kind in RATIOS]
-                rows.append([*head, cutter.threshold, track, count, *ratios, self.gain(run, track), *tail])
+                rows.append(
+                    [*head, cutter.threshold, track, count, *ratios, self.gain(run, track), *tail]
+                )
         columns = ["encoder", "layer", "selector", "target Hz", "Hz", "threshold", "track"]
         return Table("", [*columns, "utterances", *RATIOS, "gain", "NMSE", "ms"], rows)

@@ -8,16 +8,14 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dtm_zoo.boundaries.cutting import Cut, Cutter, cut, measured_cut, on_codec_grid
+from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.lookup import AlignmentIndex
 from dtm_zoo.boundaries.tracks import Reference, load_bpe, references
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.encoders.base import CODEC_GRID
-from dtm_zoo.encoders.loading import CachedEncoder
 from dtm_zoo.errors import InputError
 from dtm_zoo.selectors import Frames
 
-PAPER_SELECTORS = ("uniform", "similarity", "codecslime", "ple", "tadpc", "atome", "entropy-mass")
-PAPER_RATES = (6.25, 8.33, 10.0)
 PAPER_ENCODERS = (
     "FunAudioLLM/SenseVoiceSmall",
     "openai/whisper-small",
@@ -65,7 +63,10 @@ class Study:
             bpe = load_bpe()
         except InputError as error:
             bpe, absent["BPE track"] = None, str(error)
-        (scored, faults), (calibration, dev_faults) = references(test, index, bpe), references(dev, None, None)
+        (scored, faults), (calibration, dev_faults) = (
+            references(test, index, bpe),
+            references(dev, None, None),
+        )
         if not any({"word", "phoneme"} & one.tracks.keys() for one in scored):
             raise InputError(
                 f"no utterance has a usable alignment ({': '.join(faults[0])}); "
@@ -96,7 +97,7 @@ class Study:
         return encoders
 
     @property
-    def _dev_seconds(self) -> float:
+    def dev_seconds(self) -> float:
         return sum(reference.seconds for reference in self.dev)
 
     def compare_selectors(
@@ -104,7 +105,7 @@ class Study:
     ) -> None:
         dev = [on_codec_grid(encoder, one) for one in tqdm(self.dev, "dev", disable=None)]
         runs = [
-            Run(encoder.name, Cutter.calibrated(name, rate, CODEC_GRID, dev, self._dev_seconds))
+            Run(encoder.name, Cutter.calibrated(name, rate, CODEC_GRID, dev, self.dev_seconds))
             for rate in dict.fromkeys(rates)
             for name in dict.fromkeys([BASELINE, *selectors])
         ]
@@ -120,10 +121,14 @@ class Study:
 
         def run(selector: str, layer: int | None) -> Run:
             dev = [] if layer is None else [layer_of(one, layer) for one in self.dev]
-            cutter = Cutter.calibrated(selector, rate, encoder.grid, dev, self._dev_seconds)
-            cuts = [cut(cutter, layer_of(one, layer or 0), one, self.tolerance) for one in self.test]
+            cutter = Cutter.calibrated(selector, rate, encoder.grid, dev, self.dev_seconds)
+            cuts = [
+                cut(cutter, layer_of(one, layer or 0), one, self.tolerance) for one in self.test
+            ]
             return Run(encoder.name, cutter, layer, cuts)
 
         depth = len(encoder.layers(self.test[0].utterance, self.test[0].audio_key))
         self.layers.append(run(BASELINE, None))
-        self.layers += [run(SWEEP_SELECTOR, layer) for layer in tqdm(range(depth), "layers", disable=None)]
+        self.layers += [
+            run(SWEEP_SELECTOR, layer) for layer in tqdm(range(depth), "layers", disable=None)
+        ]

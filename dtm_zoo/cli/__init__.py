@@ -5,12 +5,13 @@ import sys
 
 import typer
 
-from dtm_zoo.cli import clips, corpus, evaluation, lab, recipe
+from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe
 from dtm_zoo.errors import InputError
 
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),
     "train": ("accelerate", "tensorboard", "torchaudio"),
+    "asr": ("peft",),
     "lab": ("num2words", "pocketsphinx", "praatio"),
     "eval": ("jiwer", "loky", "matplotlib", "pesq", "pystoi", "scipy", "transformers"),
 }
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 for module in (clips, corpus, recipe, evaluation, lab):
     app.add_typer(module.app)
+app.add_typer(asr.app, name="asr")
 
 
 def _explain(error: Exception) -> str:

@@ -118,15 +118,21 @@ def _file_facts(path: Path) -> dict[str, object]:
 
 def _model_facts(model: str) -> dict[str, object]:
     info = zoo.read_info(zoo.find_model(model, (zoo.CONFIG,)))
+    space = info.space
+    if isinstance(info, zoo.MergingInfo):
+        weights, known = info.merging.weights, bool(info.backbone_fingerprint)
+    else:
+        weights, known = f"{sum(run['steps'] for run in info.history)} steps of training", True
+    bitrate = info.token_rate * space.content_bits(1) + (0 if space.stride else space.frame_rate)
     return {
         "model": info.name,
-        "token space": info.fingerprint,
-        "sample rate": info.model.sample_rate,
-        "rate": "fixed" if info.model.stride else "variable",
-        "tokens/s": f"{info.model.token_rate:g}",
-        "codes": info.space.codebook_size,
-        "bps": f"{info.model.bitrate:.0f}",
-        "steps": sum(run["steps"] for run in info.history),
+        "token space": space.fingerprint if known else "known once loaded",
+        "sample rate": space.sample_rate,
+        "rate": "fixed" if space.stride else "variable",
+        "tokens/s": f"{info.token_rate:g}",
+        "codes a token": space.codebooks,
+        "bps": f"{bitrate:.0f}",
+        "weights": weights,
     }
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -25,7 +25,12 @@ from dtm_zoo.cli.options import (
 from dtm_zoo.codecs import zoo
 from dtm_zoo.errors import InputError
 
+if TYPE_CHECKING:
+    from dtm_zoo.corpus.tokenizing import Summary
+
 app = typer.Typer()
+Split = Annotated[str, Option(help="The split of the output that this source fills.")]
+Shard = Annotated[str, Option(help="i/n: one of n array jobs, counted from 0.")]
 
 
 def _own_shard(shard: str, rank: int, processes: int) -> tuple[int, int]:
@@ -37,14 +42,26 @@ def _own_shard(shard: str, rank: int, processes: int) -> tuple[int, int]:
     return index + count * rank, count * processes
 
 
+def _close(summaries: list["Summary"], out_dir: Path) -> None:
+    failed = sum(one.failed for one in summaries)
+    speed = sum(one.audio_seconds for one in summaries) / max(one.wall_seconds for one in summaries)
+    print(
+        f"This run: {sum(one.written for one in summaries)} tokenized at {speed:.0f} times real "
+        f"time, {sum(one.already_done for one in summaries)} already done, {failed} failed"
+    )
+    if failed:
+        print(f"dtm-zoo: {failed} skipped; see errors/ under {out_dir}", file=sys.stderr)
+        raise typer.Exit(BAD_FILES_STATUS)
+
+
 @app.command()
 def tokenize(
     source: Source,
     out_dir: Path,
     model: Model = zoo.DEFAULT_MODEL,
     token_rate: TokenRate = None,
-    split: Annotated[str, Option(help="The split of the output that this source fills.")] = "train",
-    shard: Annotated[str, Option(help="i/n: one of n array jobs, counted from 0.")] = "0/1",
+    split: Split = "train",
+    shard: Shard = "0/1",
     device: Device = "auto",
     dtype: Dtype = "float32",
     jobs: Jobs = 1,
@@ -82,19 +99,51 @@ def tokenize(
     if rank:
         return
     total = store.totals(out_dir, store.split_name(split))
-    failed = sum(one.failed for one in summaries)
-    speed = sum(one.audio_seconds for one in summaries) / max(one.wall_seconds for one in summaries)
     print(
         f"{out_dir}: {total.rows} utterances, {total.hours:.2f} hours, {total.token_rate:.1f} "
         f"tokens a second, {total.bitrate:.0f} bps, {total.codebook_used:.1%} of the codebook used"
     )
-    print(
-        f"This run: {sum(one.written for one in summaries)} tokenized at {speed:.0f} times real "
-        f"time, {sum(one.already_done for one in summaries)} already done, {failed} failed"
+    _close(summaries, out_dir)
+
+
+@app.command()
+def q1(
+    source: Source,
+    out_dir: Path,
+    model: Model = "mimi-merge:codebooks=1",
+    selectors: Annotated[
+        list[str] | None, Option("--selector", help="Repeatable; the study's seven by default.")
+    ] = None,
+    rates: Annotated[
+        list[float] | None, Option("--rate", help="Repeatable; 6.25, 8.33 and 10 by default.")
+    ] = None,
+    split: Split = "train",
+    shard: Shard = "0/1",
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+    jobs: Jobs = 1,
+    audio_root: AudioRoot = None,
+    allow_pipes: AllowPipes = False,
+) -> None:
+    """Build a q1 dataset: a config for each selector and rate, from one pass. Resumes."""
+    from dtm_zoo import load
+    from dtm_zoo.datasets import build_q1, list_configs
+    from dtm_zoo.selectors.registry import PAPER_RATES, PAPER_SELECTORS
+
+    summary = build_q1(
+        source,
+        out_dir,
+        load(model, device=choose_device(device), dtype=dtype),
+        selectors or PAPER_SELECTORS,
+        rates or PAPER_RATES,
+        split=split,
+        shard=_own_shard(shard, 0, 1),
+        jobs=jobs,
+        audio_root=audio_root,
+        allow_pipes=allow_pipes,
     )
-    if failed:
-        print(f"dtm-zoo: {failed} skipped; see {out_dir / 'errors'}", file=sys.stderr)
-        raise typer.Exit(BAD_FILES_STATUS)
+    print(f"{out_dir}: {', '.join(list_configs(out_dir))}")
+    _close([summary], out_dir)
 
 
 @app.command()
@@ -105,9 +154,9 @@ def publish(
 ) -> None:
     """Upload a model or a token dataset to the Hugging Face Hub."""
     if (folder / zoo.CONFIG).is_file():
-        from dtm_zoo import DTMCodec, hub
+        from dtm_zoo import hub, load
 
-        DTMCodec.from_pretrained(folder)  # Only what loads gets published.
+        load(folder)  # Only what loads gets published.
         files = (zoo.CONFIG, zoo.WEIGHTS, zoo.DISCRIMINATOR, zoo.CARD, zoo.SCORES)
         print(hub.upload(folder, repo_id, "model", files, private=not public))
     else:

@@ -67,6 +67,14 @@ def boundaries(
     textgrids: Annotated[bool, Option("--textgrids", help="Export the cuts as tiers.")] = False,
     plugin: Annotated[Path | None, Option(help="A Python file that registers selectors.")] = None,
     cache: Annotated[Path | None, Option(help="For features; OUT_DIR/features by default.")] = None,
+    model: Annotated[
+        str | None,
+        Option(help="A codec of span means, such as mimi-merge: adds the utility tables."),
+    ] = None,
+    judges: Annotated[
+        list[str] | None, Option("--judge", help="For those tables, as in `evaluate`; repeatable.")
+    ] = None,
+    transcriber: Annotated[Path | None, Option(help="For those tables: from `asr train`.")] = None,
     limit: Limit = None,
     jobs: Jobs = 2,
     device: Device = "auto",
@@ -78,11 +86,13 @@ def boundaries(
     from dtm_zoo.boundaries import outputs
     from dtm_zoo.boundaries.aligner import align_corpus
     from dtm_zoo.boundaries.lookup import AlignmentIndex
-    from dtm_zoo.boundaries.study import PAPER_ENCODERS, PAPER_RATES, PAPER_SELECTORS, Study
+    from dtm_zoo.boundaries.study import PAPER_ENCODERS, Study
     from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
-    from dtm_zoo.selectors.registry import find_selector
+    from dtm_zoo.selectors.registry import PAPER_RATES, PAPER_SELECTORS, find_selector
 
+    if (judges or transcriber) and not model:
+        raise InputError("--judge and --transcriber are for the utility tables; add --model")
     if plugin:
         runpy.run_path(str(plugin))
     chosen, rates = selectors or list(PAPER_SELECTORS), rates or list(PAPER_RATES)
@@ -91,19 +101,31 @@ def boundaries(
     if not all(12.5 / 8 <= rate <= 12.5 for rate in rates):
         raise InputError("--rate must be from 1.57 to 12.5: spans are 1 to 8 frames at 12.5 Hz")
     test = take(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes), limit)
-    calibration = list(read_source(dev, audio_root=audio_root, allow_pipes=allow_pipes)) if dev else []
+    calibration = (
+        list(read_source(dev, audio_root=audio_root, allow_pipes=allow_pipes)) if dev else []
+    )
     if alignments is None and not AlignmentIndex(None, test).has_any(test):
         alignments = out_dir / "alignments"
         print(f"Aligning into {alignments}", file=sys.stderr)
         align_corpus(test, alignments, jobs)
 
     study = Study.prepare(test, calibration, alignments, aligner, tolerance)
-    cache = cache or out_dir / "features"
-    for encoder in study.load_encoders(encoders or PAPER_ENCODERS, cache, choose_device(device), dtype):
+    device, utility = choose_device(device), None
+    if model:
+        from dtm_zoo.evaluation.judges import Bench
+        from dtm_zoo.utility.job import UtilityJob
+
+        utility = UtilityJob(model, judges, transcriber, Bench(device, dtype))
+        study.absent |= utility.absent
+    loaded = study.load_encoders(
+        encoders or PAPER_ENCODERS, cache or out_dir / "features", device, dtype
+    )
+    for encoder in loaded:
         study.compare_selectors(encoder, chosen, rates)
         if sweep:
             study.sweep_layers(encoder, rates[0])
-    for table in outputs.write_outputs(study, out_dir, textgrids):
+    more = utility.run(study, loaded[0], out_dir, jobs) if utility else []
+    for table in outputs.write_outputs(study, out_dir, textgrids, more):
         print(table.text(), end="\n\n")
     print(*outputs.notes(study), f"Report: {out_dir / 'report.html'}", sep="\n")
     if study.faults:

@@ -52,11 +52,9 @@ def train(
     pause_at: Annotated[int | None, Option(min=1, help="Save and exit at this step.")] = None,
 ) -> None:
     """Train a codec. Run it under `accelerate launch` for several processes."""
-    from dtm_zoo.training import trainer
+    from dtm_zoo.training.trainer import Trainer
 
-    if not trainer.train(
-        recipe, overrides or [], data, valid, expdir, cpu=cpu, workers=workers, pause_at=pause_at
-    ):
+    if not Trainer(recipe, overrides or [], data, valid, expdir, cpu).run(workers, pause_at):
         raise typer.Exit(128 + signal.SIGTERM)
 
 

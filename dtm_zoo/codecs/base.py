@@ -2,14 +2,17 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dtm_zoo import hub
 from dtm_zoo.audio import Clip, Wave, stream_array, stream_audio
 from dtm_zoo.codecs.zoo import name_of
 from dtm_zoo.errors import InputError
@@ -31,6 +34,8 @@ def token_budget(num_samples: int, space: TokenSpace, token_rate: float) -> int:
 
 class Codec(nn.Module):
     name = "untrained"
+    history: list[dict[str, Any]]
+    """The training runs behind the weights, oldest first."""
     precision = torch.float32
     """Of matrix products while encoding and decoding. Weights stay in float32."""
 
@@ -55,10 +60,24 @@ class Codec(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def _encode(
-        self, clips: list[Blocks], token_rate: float | None, **options: Any
-    ) -> list[Tokens]:
+    def code_vectors(self) -> Tensor:
+        """The first codebook, [codes, dim]."""
         raise NotImplementedError
+
+    def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+        raise NotImplementedError
+
+    def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
+        """Upload the model, privately unless asked otherwise, and return the commit's URL."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            return hub.upload(Path(folder), repo_id, "model", ["*"], private=private, token=token)
+
+    def _encode(self, clips: list[Blocks], **options: Any) -> list[Tokens]:
+        raise NotImplementedError
+
+    def _encode_variants(self, blocks: Blocks, variants: Sequence[dict[str, Any]]) -> list[Tokens]:
+        return [self._encode([blocks], **variant)[0] for variant in variants]
 
     def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
         """Blocks that add up to `tokens.num_samples` or more."""
@@ -147,8 +166,17 @@ class Codec(nn.Module):
         items: Any = audio if many else [audio]
         clips = [self._blocks(item, sample_rate) for item in items]
         with torch.no_grad(), self._autocast():
-            encoded = self._encode(clips, token_rate, **options)
+            encoded = self._encode(clips, token_rate=token_rate, **options)
         return encoded if many else encoded[0]
+
+    def encode_variants(
+        self, audio: Audio, sample_rate: int | None, variants: Sequence[dict[str, Any]]
+    ) -> list[Tokens]:
+        """One clip under several sets of options; a merging codec runs its encoder only once."""
+        for variant in variants:
+            self.check_token_rate(variant.get("token_rate"))
+        with torch.no_grad(), self._autocast():
+            return self._encode_variants(self._blocks(audio, sample_rate), variants)
 
     def check_space(
         self, space: TokenSpace, what: object = "the tokens", maker: str | None = None

@@ -43,7 +43,11 @@ def write_card(folder: Path) -> None:
         "pipeline_tag": "audio-to-audio",
         "tags": ["speech", "audio-codec", "speech-tokens"],
     }
-    if librispeech:
+    merging = isinstance(info, zoo.MergingInfo)
+    if isinstance(info, zoo.MergingInfo):
+        base = info.merging.weights
+        metadata["base_model"] = Path(base).name if Path(base).exists() else base
+    elif librispeech:
         metadata |= {"license": "cc-by-4.0", "language": ["en"]}
     if scores:
         results = [
@@ -59,10 +63,10 @@ def write_card(folder: Path) -> None:
         ]
         metadata["model-index"] = [{"name": info.name, "results": results}]
     card = render_card(
-        "model.md",
+        "merging.md" if merging else "model.md",
         metadata,
         info=info,
-        model=info.model,
+        base_model=metadata.get("base_model"),
         runs=[run | {"command": _command(run)} for run in info.history],
         sets=sets,
         librispeech=librispeech,

@@ -1,4 +1,4 @@
-"""What a DTM codec is made of. The defaults are the paper's 800 bps model."""
+"""What a codec is made of. The defaults of a DTM codec are the paper's 800 bps model."""
 
 import math
 from typing import Literal, Self
@@ -109,3 +109,42 @@ class CodecConfig(Settings):
         if "conv" in (self.packing, self.unpacking) and not self.stride:
             raise ValueError("conv packing and unpacking need selection: fixed")
         return self
+
+
+class MergingConfig(Settings):
+    """A merging codec. Each key is also an option of `load`."""
+
+    backbone: Literal["mimi", "flexicodec"]
+    weights: str
+    """The backbone's Hub id or folder."""
+    pooling: Literal["none", "mean", "shared"]
+    """Keep every frame; quantize each span's mean; or divide a token's codes among its frames."""
+    codebooks: PositiveInt = 8
+    token_rate: float = Field(gt=0, le=12.5)
+    selector: str | None = None
+    """Without one, shared codes take the spans of least error."""
+    features: str | None = None
+    """An encoder for the selector to look at, in place of the backbone's latents."""
+
+    @property
+    def max_span(self) -> int:
+        return self.codebooks if self.pooling == "shared" else 8
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.pooling == "shared" and (self.backbone != "mimi" or self.codebooks < 2):
+            raise ValueError("shared codes need Mimi and 2 codebooks or more; try mimi-merge")
+        if self.pooling == "none" and (self.token_rate != 12.5 or self.selector):
+            raise ValueError("this codec keeps every frame; for other rates use mimi-dfr")
+        if self.selector is None and (self.pooling == "mean" or self.features):
+            raise ValueError("span means and outside features need a selector")
+        return self
+
+
+class Selection(Settings):
+    """Options of a DTM codec's `encode`. Given to `load`, they become its defaults."""
+
+    token_rate: PositiveFloat | None = None
+    selector: str | None = None
+    threshold: float | None = None
+    max_span: PositiveInt | None = None

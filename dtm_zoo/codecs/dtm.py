@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dtm_zoo import hub
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs import streaming, zoo
 from dtm_zoo.codecs.base import Audio, Blocks, Codec, token_budget
 from dtm_zoo.codecs.card import write_card
-from dtm_zoo.codecs.config import CodecConfig
+from dtm_zoo.codecs.config import CodecConfig, Selection
 from dtm_zoo.codecs.network import DTMNetwork, Mask
 from dtm_zoo.codecs.weights import fingerprint, load_weights, save_weights
 from dtm_zoo.errors import InputError
@@ -77,7 +75,8 @@ class DTMCodec(DTMNetwork, Codec):
     def __init__(self, config: CodecConfig, tau: float = 1.0) -> None:
         with torch.inference_mode(False):
             super().__init__(config, tau)
-        self.history: list[dict[str, Any]] = []
+        self.history = []
+        self._defaults: dict[str, Any] = {}
         self._space: tuple[list[tuple[int, int]], TokenSpace] | None = None
 
     @classmethod
@@ -101,7 +100,7 @@ class DTMCodec(DTMNetwork, Codec):
         `hub_options` are `revision`, `token`, `cache_dir` and `local_files_only`.
         """
         folder = zoo.find_model(model, **hub_options)
-        info = zoo.read_info(folder)
+        info = zoo.read_dtm_info(folder)
         with torch.random.fork_rng(devices=[]):
             codec = cls(info.model, info.tau)
         load_weights(codec, folder / zoo.WEIGHTS)
@@ -130,11 +129,15 @@ class DTMCodec(DTMNetwork, Codec):
         write_json(folder / zoo.CONFIG, info.model_dump())
         write_card(folder)
 
-    def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
-        """Upload the model, privately unless asked otherwise, and return the commit's URL."""
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
-            return hub.upload(Path(folder), repo_id, "model", ["*"], private=private, token=token)
+    def use_selection(self, **options: Any) -> None:
+        """Make options of `encode` this codec's defaults."""
+        self._defaults = Selection.parse(options, self.name).model_dump(exclude_none=True)
+        self.check_token_rate(self._defaults.get("token_rate"))
+        self.name = zoo.spec(self.name, options)
+
+    def code_vectors(self) -> Tensor:
+        codes = torch.arange(2**self.config.quantizer.bits, device=self.device)
+        return self.quantizer.points(codes).detach()
 
     @property
     def sample_rate(self) -> int:
@@ -146,7 +149,7 @@ class DTMCodec(DTMNetwork, Codec):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return super().settings | {"tau": self.tau}
+        return super().settings | {"tau": self.tau} | self._defaults
 
     @property
     def space(self) -> TokenSpace:
@@ -214,9 +217,10 @@ class DTMCodec(DTMNetwork, Codec):
         budget = token_budget(dense.num_samples, self.space, token_rate)
         return streaming.by_mask(ple_by_budget(distances, budget))
 
-    def _encode(
-        self, clips: list[Blocks], token_rate: float | None, **options: Any
-    ) -> list[Tokens]:
+    def _encode(self, clips: list[Blocks], **options: Any) -> list[Tokens]:
+        given = {key: value for key, value in options.items() if value is not None}
+        options = Selection.parse(self._defaults | given, "encode").model_dump(exclude_none=True)
+        token_rate = options.pop("token_rate", None)
         space, encoded = self.space, []
         for blocks in clips:
             dense = _Pass(self, blocks)

@@ -3,11 +3,26 @@
 import os
 from typing import Any
 
+from dtm_zoo.codecs import zoo
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm import DTMCodec
-from dtm_zoo.codecs.zoo import DEFAULT_MODEL
 
 
-def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> Codec:
-    """Load a name from `list_models()`, a folder or a Hub id."""
-    return DTMCodec.from_pretrained(model, **options)
+def load(model: str | os.PathLike[str] = zoo.DEFAULT_MODEL, **options: Any) -> Codec:
+    """Load a name from `list_models()`, a folder or a Hub id.
+
+    Options may also follow the name, as on the command line: `mimi-merge:selector=ple,codebooks=1`.
+    """
+    model, named = zoo.parse_spec(model)
+    options = named | options
+    hub_options = {key: options.pop(key) for key in zoo.HUB_OPTIONS if key in options}
+    bundled = isinstance(model, str) and zoo.is_bundled(model)
+    folder = zoo.find_model(model, **({} if bundled else hub_options))
+    if isinstance(zoo.read_info(folder), zoo.MergingInfo):
+        from dtm_zoo.codecs.merging import MergingCodec
+
+        return MergingCodec.from_folder(folder, **options, **(hub_options if bundled else {}))
+    selection = {key: options.pop(key) for key in list(options) if key not in ("device", "dtype")}
+    codec = DTMCodec.from_pretrained(model, **options, **hub_options)
+    codec.use_selection(**selection)
+    return codec

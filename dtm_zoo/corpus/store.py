@@ -17,7 +17,15 @@ from filelock import FileLock
 
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, digest, read_json, remove_scratch, sole_writer, write_json, write_text
+from dtm_zoo.files import (
+    atomic,
+    digest,
+    read_json,
+    remove_scratch,
+    sole_writer,
+    write_json,
+    write_text,
+)
 from dtm_zoo.recipes import differences
 from dtm_zoo.settings import Settings
 from dtm_zoo.space import TokenSpace
@@ -25,7 +33,7 @@ from dtm_zoo.templating import render_card
 from dtm_zoo.tokens import Tokens
 
 INFO, CARD, FORMAT_VERSION = "dtm-zoo.json", "README.md", 1
-PUBLISHED = (INFO, CARD, "data/*/*.parquet")
+PUBLISHED = (INFO, CARD, "data/*/*.parquet", f"*/{INFO}", "*/data/*/*.parquet")
 SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -118,20 +126,39 @@ def totals(folder: Path, split: str) -> Totals:
     return Totals(rows, seconds / 3600, tokens / seconds, bits / seconds, float(seen.mean()))
 
 
+def configs(folder: Path) -> list[str]:
+    """The datasets inside a collection."""
+    return sorted(path.parent.name for path in folder.glob(f"*/{INFO}") if splits(path.parent))
+
+
+def _card_config(folder: Path, name: str, prefix: str) -> dict[str, Any]:
+    """`datasets` keys its cache on the folder's name and this config alone. Without a stamp, it
+    would serve old rows after more were added, or those of a namesake elsewhere."""
+    present = splits(folder)
+    stats = [(path.name, path.stat()) for split in present for path in parts(folder, split)]
+    stamp = digest(*(f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats))
+    files = [{"split": split, "path": f"{prefix}data/{split}/*.parquet"} for split in present]
+    return {"config_name": name, "description": f"files {stamp}", "data_files": files}
+
+
 def write_card(folder: Path) -> None:
+    """For a dataset, or for a collection of them."""
     with FileLock(folder / ".locks" / "folder"):
-        found = {split: totals(folder, split) for split in splits(folder)}
-        files = [{"split": split, "path": f"data/{split}/*.parquet"} for split in found]
-        # `datasets` keys its cache on the folder's name and this config alone. Without a stamp,
-        # it would serve old rows after more were added, or those of a namesake elsewhere.
-        stats = [(path.name, path.stat()) for split in found for path in parts(folder, split)]
-        stamp = digest(*(f"{name} {stat.st_size} {stat.st_mtime_ns}" for name, stat in stats))
-        config = {"config_name": "default", "description": f"files {stamp}", "data_files": files}
-        metadata = {
-            "tags": ["dtm-zoo", "speech-tokens"],
-            "configs": [config],
-        }
-        card = render_card("dataset.md", metadata, info=read_info(folder), splits=found)
+        members = {name: folder / name for name in configs(folder)} or {"default": folder}
+        listed = [
+            _card_config(path, name, "" if path == folder else f"{name}/")
+            for name, path in members.items()
+        ]
+        card = render_card(
+            "dataset.md",
+            {"tags": ["dtm-zoo", "speech-tokens"], "configs": listed},
+            infos={name: read_info(path) for name, path in members.items()},
+            rows=[
+                (n, split, totals(path, split))
+                for n, path in members.items()
+                for split in splits(path)
+            ],
+        )
         write_text(folder / CARD, card)
 
 

@@ -6,7 +6,8 @@ import logging
 import os
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,80 +81,110 @@ def _batches(waves: dict[int, Wave], limit: int) -> Iterator[list[int]]:
         yield batch
 
 
-def encode_corpus(
-    codec: Codec, utterances: Iterable[Utterance], jobs: int, **options: Any
-) -> Iterator[tuple[Utterance, Tokens | InputError]]:
-    """Each utterance's tokens, or what is wrong with it, in order. Decoding runs ahead."""
+def _encode_window(
+    codec: Codec, audios: dict[int, Wave | Clip], variants: Sequence[dict[str, Any]]
+) -> Iterator[tuple[int, list[Tokens] | InputError]]:
     rate = codec.sample_rate
-    loaded = prefetched(lambda one: _preload(one, rate), utterances, jobs, WINDOW)
+    waves = {i: a for i, a in audios.items() if not isinstance(a, Clip) and len(variants) == 1}
+    for batch in _batches(waves, BATCH_SECONDS * rate):
+        encoded = codec.encode([waves[index] for index in batch], rate, **variants[0])
+        yield from ((index, [tokens]) for index, tokens in zip(batch, encoded, strict=True))
+    for index in audios.keys() - waves.keys():
+        try:
+            yield index, codec.encode_variants(audios[index], rate, variants)
+        except InputError as error:
+            yield index, error
+
+
+def encode_corpus(
+    codec: Codec, utterances: Iterable[Utterance], variants: Sequence[dict[str, Any]], jobs: int
+) -> Iterator[tuple[Utterance, list[Tokens] | InputError]]:
+    """Each utterance's tokens in each variant, or its fault, in order. Decoding runs ahead."""
+    loaded = prefetched(lambda one: _preload(one, codec.sample_rate), utterances, jobs, WINDOW)
     while window := list(itertools.islice(loaded, WINDOW)):
-        results: dict[int, Tokens | InputError] = {}
-        waves: dict[int, Wave] = {}
+        results: dict[int, list[Tokens] | InputError] = {}
+        audios = {}
         for index, (_, future) in enumerate(window):
             try:
-                audio = future.result()
-                if isinstance(audio, Clip):
-                    results[index] = codec.encode(audio, **options)
-                else:
-                    waves[index] = audio
+                audios[index] = future.result()
             except InputError as error:
                 results[index] = error
-        for batch in _batches(waves, BATCH_SECONDS * rate):
-            encoded = codec.encode([waves[index] for index in batch], rate, **options)
-            results.update(zip(batch, encoded, strict=True))
+        results.update(_encode_window(codec, audios, variants))
         yield from ((utterance, results[index]) for index, (utterance, _) in enumerate(window))
 
 
-def _remaining(
-    utterances: Iterable[Utterance], out: Path, split: str, shard: tuple[int, int], summary: Summary
-) -> Iterator[Utterance]:
-    keys, ids = DiskMap(), DiskMap()
-    for key, stored_id in store.stored(out, split):
-        keys.add(key)
-        ids.add(stored_id)
-    for utterance in utterances:
-        if zlib.crc32(utterance.key.encode(errors="replace")) % shard[1] != shard[0]:
-            continue
-        if utterance.key in keys:
-            summary.already_done += 1
-        else:  # A file that was added since may want an id that an earlier run gave out.
-            yield replace(utterance, id=utterance.key) if utterance.id in ids else utterance
+class _Output:
+    """One dataset being filled: what it has already, and the rows that await the next file."""
+
+    def __init__(self, writer: store.PartWriter, split: str, rows_per_file: int) -> None:
+        self.writer, self.rows_per_file = writer, rows_per_file
+        self.keys, self.ids = DiskMap(), DiskMap()
+        for key, stored_id in store.stored(writer.folder, split):
+            self.keys.add(key)
+            self.ids.add(stored_id)
+        self.rows: list[tuple[Utterance, Tokens]] = []
+        self.tokens, self.saved = 0, time.monotonic()
+
+    def add(self, utterance: Utterance, tokens: Tokens) -> None:
+        if utterance.key in self.keys:
+            return
+        # A file that was added since may want an id that an earlier run gave out.
+        name = utterance.key if utterance.id in self.ids else utterance.id
+        self.rows.append((replace(utterance, id=name, audio=Clip(b"")), tokens))
+        self.tokens += len(tokens)
+        due = time.monotonic() - self.saved > PART_SECONDS
+        if due or len(self.rows) >= self.rows_per_file or self.tokens >= PART_TOKENS:
+            self.flush()
+
+    def flush(self) -> None:
+        self.writer.write(self.rows)
+        self.rows, self.tokens, self.saved = [], 0, time.monotonic()
 
 
-def tokenize(
+def tokenize_variants(
     source: Any,
-    out_dir: str | os.PathLike[str],
+    variants: Mapping[Path, dict[str, Any]],
     codec: Codec,
     *,
     split: str = "train",
-    token_rate: float | None = None,
     shard: tuple[int, int] = (0, 1),
     jobs: int = 1,
     rows_per_file: int = 5000,
     audio_root: Path | None = None,
     allow_pipes: bool = False,
 ) -> Summary:
-    """Add what `out_dir` lacks of `source`. Bad files are skipped, and listed in `errors/`."""
-    out, split, summary = Path(out_dir).expanduser(), store.split_name(split), Summary()
+    """Fill one dataset for each set of `encode` options. The first one gets the error log."""
+    split, summary, started = store.split_name(split), Summary(), time.monotonic()
     if not 0 <= shard[0] < shard[1]:
         raise InputError(f"there is no shard {shard[0]}/{shard[1]}: i/n counts i from 0 to n - 1")
-    codec.check_token_rate(token_rate)
-    started = saved = time.monotonic()
+    # A bad source or a bad option fails before anything is written.
     rows = read_source(source, audio_root=audio_root, allow_pipes=allow_pipes)
-    utterances = itertools.chain([next(rows)], rows)  # A bad source fails before any writing.
-    info = store.DatasetInfo(
-        model=codec.name,
-        space=codec.space,
-        settings=codec.settings | {"token_rate": token_rate},
-        sources={split: source_digest(source)},
-    )
-    with store.open_writer(out, info, shard) as writer:
-        errors = out / "errors" / f"{split}-{shard[0]}-of-{shard[1]}.jsonl"
+    utterances = itertools.chain([next(rows)], rows)
+    options = list(variants.values())
+    codec.encode_variants(np.zeros(codec.sample_rate // 4, np.float32), codec.sample_rate, options)
+
+    with ExitStack() as stack:
+        outputs = []
+        for out, variant in variants.items():
+            info = store.DatasetInfo(
+                model=codec.name,
+                space=codec.space,
+                settings={"token_rate": None} | codec.settings | variant,
+                sources={split: source_digest(source)},
+            )
+            writer = stack.enter_context(store.open_writer(out, info, shard))
+            outputs.append(_Output(writer, split, rows_per_file))
+        errors = next(iter(variants)) / "errors" / f"{split}-{shard[0]}-of-{shard[1]}.jsonl"
         errors.unlink(missing_ok=True)
-        todo = _remaining(utterances, out, split, shard, summary)
-        results = encode_corpus(codec, todo, jobs, token_rate=token_rate)
-        part: list[tuple[Utterance, Tokens]] = []
-        part_tokens = 0
+
+        def is_due(utterance: Utterance) -> bool:
+            if zlib.crc32(utterance.key.encode(errors="replace")) % shard[1] != shard[0]:
+                return False
+            done = all(utterance.key in output.keys for output in outputs)
+            summary.already_done += done
+            return not done
+
+        results = encode_corpus(codec, filter(is_due, utterances), options, jobs)
         for utterance, result in tqdm(results, unit=" files", disable=None):
             if isinstance(result, InputError):
                 summary.failed += 1
@@ -162,14 +193,27 @@ def tokenize(
                 with errors.open("a", encoding="utf-8") as file:
                     file.write(json.dumps({"id": utterance.id, "error": str(result)}) + "\n")
                 continue
-            part.append((replace(utterance, audio=Clip(b"")), result))
-            part_tokens += len(result)
             summary.written += 1
-            summary.audio_seconds += result.seconds
-            due = time.monotonic() - saved > PART_SECONDS
-            if due or len(part) >= rows_per_file or part_tokens >= PART_TOKENS:
-                writer.write(part)
-                part, part_tokens, saved = [], 0, time.monotonic()
-        writer.write(part)
+            summary.audio_seconds += result[0].seconds
+            for output, tokens in zip(outputs, result, strict=True):
+                output.add(utterance, tokens)
+        for output in outputs:
+            output.flush()
     summary.wall_seconds = time.monotonic() - started
     return summary
+
+
+def tokenize(
+    source: Any,
+    out_dir: str | os.PathLike[str],
+    codec: Codec,
+    *,
+    token_rate: float | None = None,
+    **options: Any,
+) -> Summary:
+    """Add what `out_dir` lacks of `source`. Bad files are skipped, and listed in `errors/`.
+
+    `options` are those of `tokenize_variants`.
+    """
+    variant = {} if token_rate is None else {"token_rate": token_rate}
+    return tokenize_variants(source, {Path(out_dir).expanduser(): variant}, codec, **options)

@@ -34,13 +34,6 @@ class Grid(NamedTuple):
         share = (places - low).astype(np.float32)[:, None]
         return features[low] * (1 - share) + features[high] * share
 
-    def partition(self, times: ArrayLike, frames: int, max_span: int) -> NDArray[np.int64]:
-        """Span starts: each time at its nearest inner edge, and longer gaps cut."""
-        from dtm_zoo.selectors.partition import limit_spans
-
-        nearest = np.rint((np.asarray(times, float) - self.first) / self.hop + 0.5)
-        return limit_spans(np.isin(np.arange(frames), nearest.clip(1, frames - 1)), max_span)
-
 
 CODEC_GRID = Grid(0.08, 0.04)
 """12.5 Hz, as in FlexiCodec and Mimi."""
@@ -57,12 +50,12 @@ class Encoder:
         """[layers, frames, dim] for one window. Frames past its end are dropped."""
         raise NotImplementedError
 
-    def __call__(self, wave: Wave) -> NDArray[np.float32]:
+    def __call__(self, wave: Wave, layers: slice = slice(None)) -> NDArray[np.float32]:
         """Every layer's output for 16 kHz audio, [layers, frames, dim]; the last is the final."""
         parts = []
         for start in range(0, max(len(wave) - self.overhang, 1), self.window):
             frames = self.grid.frames(min(self.window, len(wave) - start) / RATE)
             with torch.no_grad():
-                layers = self._layers(wave[start : start + self.window + self.overhang])
-            parts.append(layers[:, :frames].float().cpu())
+                found = self._layers(wave[start : start + self.window + self.overhang])
+            parts.append(found[layers, :frames].float().cpu())
         return torch.cat(parts, 1).numpy()

@@ -1,4 +1,4 @@
-"""The encoders that `transformers` provides, and the dense encoder of a DTM codec."""
+"""The encoders that `transformers` provides."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dtm_zoo.audio import Wave, resample
-from dtm_zoo.codecs.dtm import DTMCodec
+from dtm_zoo.backbones.mimi import Mimi
 from dtm_zoo.encoders.base import RATE, Encoder, Grid
 
 
@@ -39,33 +39,20 @@ class Wav2Vec(Encoder):
     def _layers(self, wave: Wave) -> Tensor:
         wave = np.pad(wave, (0, max(self.field - len(wave), 0)))
         values = self.extractor(wave, sampling_rate=RATE, return_tensors="pt").input_values
-        output = self.model(values.to(self.model.device, self.model.dtype), output_hidden_states=True)
+        output = self.model(
+            values.to(self.model.device, self.model.dtype), output_hidden_states=True
+        )
         return torch.cat([*output.hidden_states[:-1], output.last_hidden_state])
 
 
-class Mimi(Encoder):
-    """The latent that its quantizer sees. It is causal: a frame ends where its audio does."""
+class MimiLatents(Encoder):
+    """What Mimi's quantizer sees. It is causal, and runs piecewise by itself."""
 
-    grid = Grid(0.08, 0.04)
+    grid, window = Grid(0.08, 0.04), 1 << 40
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-
-    def _layers(self, wave: Wave) -> Tensor:
-        from dtm_zoo.codecs.mimi import mimi_latents
-
-        audio = torch.from_numpy(resample(wave, RATE, self.model.config.sampling_rate))
-        return mimi_latents(self.model, audio.to(self.model.device, self.model.dtype))[None]
-
-
-class Dense(Encoder):
-    """What PLE selects on. The codec cuts long audio into pieces by itself."""
-
-    window = 1 << 40
-
-    def __init__(self, codec: DTMCodec) -> None:
-        self.codec, config = codec, codec.config
-        self.grid = Grid(1 / config.frame_rate, config.hop / 2 / config.sample_rate)
+    def __init__(self, mimi: Mimi) -> None:
+        self.mimi = mimi
 
     def _layers(self, wave: Wave) -> Tensor:
-        return self.codec.features(wave, RATE)[None]
+        audio = resample(wave, RATE, self.mimi.sample_rate)
+        return torch.cat(list(self.mimi.latents([audio])))[None]

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -52,6 +52,11 @@ class Originals:
         return Rebuilt(reference)
 
 
+@lru_cache(8)
+def _weights_digest(codec: Codec) -> str:
+    return fingerprint(codec.space.fingerprint, codec.state_dict().items())
+
+
 @dataclass
 class CodecSystem:
     name: str
@@ -61,10 +66,10 @@ class CodecSystem:
     encoder: Callable[[Utterance], Tokens] | None = None
     """In place of `encode`. Its tokens are then made on every run, and only the audio is kept."""
 
-    @cached_property
+    @property
     def _identity(self) -> str:
         settings = json.dumps([self.codec.settings, self.options], sort_keys=True)
-        return fingerprint(settings, self.codec.state_dict().items())
+        return digest(settings, _weights_digest(self.codec))
 
     def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
         tokens = self.encoder(utterance) if self.encoder else None

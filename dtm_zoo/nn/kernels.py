@@ -19,11 +19,15 @@ def _uses_onednn(x: Tensor) -> bool:
     )
 
 
+def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _uses_onednn(x):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        if _uses_onednn(x):
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return super().forward(x)
+        return project(x, self.weight, self.bias)
 
 
 def swiglu(x: Tensor, weight: Tensor) -> Tensor:

@@ -14,6 +14,12 @@ def _places(durations: Tensor, frames: int) -> tuple[Tensor, Tensor]:
     return token, torch.arange(frames, device=durations.device) - span_starts(durations)[token]
 
 
+def span_means(frames: Tensor, durations: Tensor) -> Tensor:
+    token = torch.repeat_interleave(durations, output_size=len(frames))
+    sums = frames.new_zeros(len(durations), frames.shape[1]).index_add(0, token, frames)
+    return sums / durations[:, None]
+
+
 class Pack(nn.Module):
     """[frames, width] -> [tokens, width]: the kept frame, the span's mean, or a strided conv."""
 
@@ -26,10 +32,9 @@ class Pack(nn.Module):
     def forward(self, frames: Tensor, durations: Tensor) -> Tensor:
         if self.kind == "keep":
             return frames.index_select(0, span_starts(durations))
-        token, offset = _places(durations, len(frames))
         if self.kind == "mean":
-            sums = frames.new_zeros(len(durations), frames.shape[1]).index_add(0, token, frames)
-            return sums / durations[:, None]
+            return span_means(frames, durations)
+        token, offset = _places(durations, len(frames))
         spans = frames.new_zeros(len(durations), self.stride, frames.shape[1])
         return self.conv(spans.index_put((token, offset), frames).flatten(1))
 

@@ -63,7 +63,5 @@ def write_page(path: Path, template: str, /, **values: Any) -> None:
     write_text(path, environment.get_template(template).render(**values))
 
 
-def write_report(
-    path: Path, title: str, notes: Sequence[str], sections: Sequence[Section]
-) -> None:
+def write_report(path: Path, title: str, notes: Sequence[str], sections: Sequence[Section]) -> None:
     write_page(path, "report.html", title=title, notes=notes, sections=sections)

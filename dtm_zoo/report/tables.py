@@ -16,6 +16,10 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 
 
+class Difference(Estimate):
+    """Shown with a star where its interval leaves out 0."""
+
+
 def _number(value: float, scale: float) -> str:
     decimals = 3 if scale < 1 else 2 if scale < 10 else 1 if scale < 1000 else 0
     return f"{value:.{decimals}f}" if math.isfinite(value) else "-"
@@ -26,7 +30,8 @@ def cell_parts(cell: Cell) -> tuple[str, str]:
     if isinstance(cell, Estimate):
         scale = max(abs(x or 0) for x in cell)
         bounds = ", ".join(_number(x, scale) for x in cell[1:] if x is not None)
-        return _number(cell.value, scale), bounds and f"[{bounds}]"
+        star = "*" if isinstance(cell, Difference) and cell.beyond_noise else ""
+        return _number(cell.value, scale) + star, bounds and f"[{bounds}]"
     if isinstance(cell, float):
         return _number(cell, abs(cell)), ""
     return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)), ""

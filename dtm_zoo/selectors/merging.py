@@ -56,7 +56,9 @@ def _merge(features: NDArray[np.float32], count: int, threshold: float, longest:
             sums[left, i] += sums[right, i]
         alive[right], end[left], spans = False, stop, spans - 1
         if left:
-            heapq.heappush(heap, (_distance(sums[before[left]], sums[left]), before[left], left, stop))
+            heapq.heappush(
+                heap, (_distance(sums[before[left]], sums[left]), before[left], left, stop)
+            )
         if stop < frames:
             before[stop] = left
             heapq.heappush(heap, (_distance(sums[left], sums[stop]), left, stop, end[stop]))

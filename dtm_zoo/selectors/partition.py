@@ -63,7 +63,9 @@ def cheapest_partition(costs: NDArray[np.float64], count: int) -> Starts:
     longest, frames = costs.shape
     check_size(frames, count, longest)
     width = min(frames - count, count * (longest - 1)) + 1
-    return _programme(costs, count, np.empty((count, width), np.uint8 if longest < 256 else np.int32))
+    return _programme(
+        costs, count, np.empty((count, width), np.uint8 if longest < 256 else np.int32)
+    )
 
 
 def best_cuts(scores: NDArray[np.float64], count: int, longest: int) -> Starts:

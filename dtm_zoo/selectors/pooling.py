@@ -42,7 +42,12 @@ def _span_costs(gaps: NDArray[np.float64], squared: bool) -> NDArray[np.float64]
 
 
 def _search(frames: Frames, count: int, longest: int, squared: bool) -> Starts:
-    check_size(len(frames), count, longest, len(frames) * longest * (frames.features.shape[1] + 4 * longest))
+    check_size(
+        len(frames),
+        count,
+        longest,
+        len(frames) * longest * (frames.features.shape[1] + 4 * longest),
+    )
     return cheapest_partition(_span_costs(_gaps(frames.features, longest), squared), count)
 
 

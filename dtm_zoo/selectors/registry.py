@@ -12,6 +12,8 @@ import numpy as np
 from dtm_zoo.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 
+PAPER_SELECTORS = ("uniform", "similarity", "codecslime", "ple", "tadpc", "atome", "entropy-mass")
+PAPER_RATES = (6.25, 8.33, 10.0)
 Rule = Callable[[Frames, Any, int], Any]
 """(frames, a count or a threshold, the longest span) -> span starts."""
 
@@ -144,7 +146,9 @@ def calibrate(
     prepared = [clip if isinstance(clip, Frames) else Frames(clip) for clip in clips]
 
     def spans(threshold: float) -> int:
-        return sum(len(select(name, one, threshold=threshold, max_span=max_span)) for one in prepared)
+        return sum(
+            len(select(name, one, threshold=threshold, max_span=max_span)) for one in prepared
+        )
 
     threshold = _bisect(spans, selector.thresholds, seconds * rate)
     if not abs(spans(threshold) - seconds * rate) <= max(0.05 * seconds * rate, 1):

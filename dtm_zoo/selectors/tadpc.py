@@ -29,7 +29,9 @@ def _peaks(frames: Frames) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     """Unit vectors, and each frame's score g = rho * delta, where phi = (1 + cos) / 2."""
     if len(frames) > MOST_FRAMES:
         raise InputError(f"tadpc compares all pairs of frames, so its limit is {MOST_FRAMES}")
-    unit = frames.features * (1 / np.where(frames.norms, frames.norms, 1)).astype(np.float32)[:, None]
+    unit = (
+        frames.features * (1 / np.where(frames.norms, frames.norms, 1)).astype(np.float32)[:, None]
+    )
     whole = [(0, unit @ unit.T)] if len(unit) <= BLOCK else None
 
     def blocks() -> Iterator[tuple[int, NDArray]]:

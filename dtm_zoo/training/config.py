@@ -105,8 +105,17 @@ class DiscriminatorConfig(Settings):
     window_channels: list[PositiveInt] = Field(min_length=1)
 
 
+class MixtureConfig(Settings):
+    model: str
+    """A merging codec, as `load` takes it."""
+    selectors: list[str] = Field(min_length=1)
+    rates: list[PositiveFloat] = Field(min_length=1)
+
+
 class Recipe(Settings):
     model: CodecConfig
+    merging: MixtureConfig | None = None
+    """Tune a merging codec's decoder; `model` then gives only the STFT of spectral losses."""
     train: TrainConfig
     optimizer: OptimizerConfig
     loss: LossWeights

@@ -8,6 +8,8 @@ import torch
 
 from dtm_zoo.codecs import zoo
 from dtm_zoo.codecs.dtm import DTMCodec
+from dtm_zoo.codecs.loading import load
+from dtm_zoo.codecs.merging import MergingCodec
 from dtm_zoo.codecs.weights import load_weights
 from dtm_zoo.corpus import Utterance, read_source
 from dtm_zoo.errors import InputError
@@ -16,22 +18,21 @@ from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
 from dtm_zoo.training.learner import Learner
+from dtm_zoo.training.trainees import DTMTrainee, MergingTrainee, Trainee
 
 
 def describe(recipe: Recipe, caches: Sequence[Cache]) -> dict[str, Any]:
     """Everything that decides a run's result."""
-    for cache in caches:
-        if cache.info.sample_rate != recipe.model.sample_rate:
-            raise InputError(
-                f"{cache.folder}: cached at {cache.info.sample_rate} Hz, but the recipe needs "
-                f"{recipe.model.sample_rate} Hz; run stage 2 with that --sample-rate"
-            )
     return recipe.model_dump(mode="json") | {"data": [cache.info.digest for cache in caches]}
 
 
+def stored_recipe(expdir: Path, settings: dict[str, Any]) -> Recipe:
+    """A key that the checkpoint predates takes its default."""
+    return Recipe.parse({key: value for key, value in settings.items() if key != "data"}, expdir)
+
+
 def refuse_changes(expdir: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    # Read as a recipe first, so that a key which the checkpoint predates takes its default.
-    recipe = Recipe.parse({key: value for key, value in old.items() if key != "data"}, expdir)
+    recipe = stored_recipe(expdir, old)
     if changed := list(differences(old | recipe.model_dump(mode="json"), new)):
         raise InputError(
             f"{expdir}: holds a run with other settings ({'; '.join(changed)}); "
@@ -51,21 +52,33 @@ def held_out(source: str, caches: Sequence[Cache], limit: int) -> list[Utterance
     return chosen
 
 
-def initial_networks(recipe: Recipe, resuming: bool) -> tuple[DTMCodec, Discriminators | None]:
+def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
+    if recipe.merging:
+        merging = load(start or recipe.merging.model)
+        if not isinstance(merging, MergingCodec):
+            raise InputError(f"{start or recipe.merging.model}: not a merging codec")
+        return MergingTrainee(merging, recipe.merging, recipe.train.seed)
+    codec = DTMCodec(recipe.model)
+    if start:
+        info = zoo.read_dtm_info(start)
+        load_weights(codec, start / zoo.WEIGHTS)
+        codec.tau, codec.history = info.tau, info.history
+    return DTMTrainee(codec, recipe.train)
+
+
+def initial_networks(recipe: Recipe, resuming: bool) -> tuple[Trainee, Discriminators | None]:
     """Seeded weights, or those of `train.init_from`, with its discriminator if it has one."""
     torch.manual_seed(recipe.train.seed)
-    codec = DTMCodec(recipe.model)
-    adversarial = recipe.loss.uses_discriminator
-    discriminators = Discriminators(recipe.discriminator) if adversarial else None
-    if recipe.train.init_from and not resuming:
-        files = (zoo.CONFIG, zoo.WEIGHTS, zoo.DISCRIMINATOR)
-        folder = zoo.find_model(recipe.train.init_from, files)
-        info = zoo.read_info(folder)
-        load_weights(codec, folder / zoo.WEIGHTS)
-        codec.tau, codec.history = info.tau, info.history
-        if discriminators and (folder / zoo.DISCRIMINATOR).is_file():
-            load_weights(discriminators, folder / zoo.DISCRIMINATOR)
-    return codec, discriminators
+    start, files = None, (zoo.CONFIG, zoo.WEIGHTS, zoo.DISCRIMINATOR)
+    if recipe.train.init_from and (recipe.merging or not resuming):
+        start = zoo.find_model(recipe.train.init_from, files)
+    trainee = _trainee(recipe, start)
+    if not recipe.loss.uses_discriminator:
+        return trainee, None
+    discriminators = Discriminators(recipe.discriminator)
+    if start and (start / zoo.DISCRIMINATOR).is_file():
+        load_weights(discriminators, start / zoo.DISCRIMINATOR)
+    return trainee, discriminators
 
 
 def record(

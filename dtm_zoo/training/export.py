@@ -3,34 +3,32 @@
 import logging
 from pathlib import Path
 
+from dtm_zoo.checkpoints import load_checkpoint
 from dtm_zoo.codecs import zoo
-from dtm_zoo.codecs.config import CodecConfig
 from dtm_zoo.codecs.dtm import DTMCodec
 from dtm_zoo.codecs.weights import save_weights
 from dtm_zoo.corpus import read_source
 from dtm_zoo.errors import InputError
-from dtm_zoo.training.checkpoints import load_checkpoint
+from dtm_zoo.training.experiment import initial_networks, stored_recipe
 
 log = logging.getLogger(__name__)
 
 
-def export(
-    expdir: Path, out: Path, dev_source: str, name: str | None = None, half: bool = True
-) -> DTMCodec:
+def export(expdir: Path, out: Path, dev_source: str, name: str | None, half: bool) -> None:
     """Round the weights, calibrate tau on development speech, and save."""
     state = load_checkpoint(expdir)
     if state is None:
         raise InputError(f"{expdir}: no checkpoint here; run stage 3 (dtm-zoo train)")
-    codec = DTMCodec(CodecConfig.parse(state["settings"]["model"], expdir)).eval()
-    codec.load_state_dict({k: v.half() if half else v for k, v in state["codec"].items()})
+    trainee, _ = initial_networks(stored_recipe(expdir, state["settings"]), resuming=True)
+    trainee.weights.load_state_dict({k: v.half() if half else v for k, v in state["codec"].items()})
+    codec = trainee.codec.eval()
     codec.history = state["history"]
     codec.name = name or codec.history[-1]["recipe"]
-    if not codec.config.stride:
-        codec.calibrate([utterance.clip() for utterance in read_source(dev_source)])
+    if isinstance(codec, DTMCodec) and not codec.config.stride:
+        log.info("tau is %.4g", codec.calibrate([one.clip() for one in read_source(dev_source)]))
     codec.save_pretrained(out, half=half)
     if state["discriminator"]:
         save_weights(state["discriminator"], out / zoo.DISCRIMINATOR)
     else:
         (out / zoo.DISCRIMINATOR).unlink(missing_ok=True)
-    log.info("exported step %d with tau %.4g to %s", state["step"], codec.tau, out)
-    return codec
+    log.info("exported step %d to %s", state["step"], out)

@@ -2,62 +2,54 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from dtm_zoo.codecs.base import PRECISIONS
-from dtm_zoo.codecs.dtm import ENCODER_PARTS, DTMCodec
-from dtm_zoo.codecs.network import Reconstruction
+from dtm_zoo.codecs.dtm import DTMCodec
 from dtm_zoo.nn.mel import MultiScaleMel
+from dtm_zoo.nn.stft import STFT
 from dtm_zoo.nn.transformer import Block
+from dtm_zoo.running import choose_precision
 from dtm_zoo.training import losses
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
 from dtm_zoo.training.discriminators import Discriminators
-from dtm_zoo.training.masks import training_masks
 from dtm_zoo.training.optimizers import Optimizers
 from dtm_zoo.training.perceptual import PerceptualLosses
-
-
-def choose_precision(name: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 where the hardware has it; emulated, it is slower than float32."""
-    if name != "auto":
-        return PRECISIONS[name]
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+from dtm_zoo.training.trainees import Made, Trainee
 
 
 class Learner:
     def __init__(
         self,
         recipe: Recipe,
-        codec: DTMCodec,
+        trainee: Trainee,
         discriminators: Discriminators | None,
         accelerator: Accelerator,
     ) -> None:
-        self.recipe, self.accelerator = recipe, accelerator
-        self.codec, self.discriminators = codec.train(), discriminators
-        device, model, optimizer = accelerator.device, recipe.model, recipe.optimizer
+        self.recipe, self.accelerator, self.trainee = recipe, accelerator, trainee
+        self.codec, self.discriminators = trainee.codec.train(), discriminators
+        codec, device, model, optimizer = (
+            self.codec,
+            accelerator.device,
+            recipe.model,
+            recipe.optimizer,
+        )
         self.precision = choose_precision(recipe.train.precision, device)
-        masked = 1 - model.keep_ratio
-        self.controller = TauController(target=masked, smoothed=masked, tau=codec.tau)
-        self.mel = MultiScaleMel(model.sample_rate).to(device)
-        self.perceptual = PerceptualLosses(codec.stem.stft.bins, model.hop, model.sample_rate)
-        self.perceptual.to(device)
-        for part in ENCODER_PARTS if recipe.train.freeze_encoder else ():
-            getattr(codec, part).requires_grad_(False)
+        masked, tau = 1 - model.keep_ratio, codec.tau if isinstance(codec, DTMCodec) else 1.0
+        self.controller = TauController(target=masked, smoothed=masked, tau=tau)
+        self.mel, self.stft = MultiScaleMel(codec.sample_rate), STFT(model.n_fft, model.hop)
+        self.perceptual = PerceptualLosses(self.stft.bins, model.hop, codec.sample_rate)
+        for module in (self.mel, self.stft, self.perceptual):
+            module.to(device)
         if recipe.train.compile:
             torch._dynamo.config.recompile_limit = 64
-            for module in [*codec.modules(), self.perceptual]:
-                if isinstance(module, Block | PerceptualLosses):
-                    module.compile()
+            for block in [*codec.modules(), self.perceptual]:
+                if isinstance(block, Block | PerceptualLosses):
+                    block.compile()
 
         self.shared_codec = accelerator.prepare(codec)
         self.optimizers = {"codec": Optimizers(codec, optimizer, optimizer.lr, self.precision)}
@@ -84,23 +76,21 @@ class Learner:
 
     def _reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, synthesize: bool
-    ) -> Reconstruction:
-        select = partial(training_masks, self.codec, self.recipe.train, step, rows)
+    ) -> Made:
         with self._autocast():
-            return network(wave, select, synthesize)
+            return self.trainee.reconstruct(
+                network, wave, step, rows, self.controller.tau, synthesize
+            )
 
-    def _losses(self, wave: Tensor, made: Reconstruction, adversarial: bool) -> dict[str, Tensor]:
+    def _losses(self, wave: Tensor, made: Made, adversarial: bool) -> dict[str, Tensor]:
         weights, found = self.recipe.loss, {"quantizer": made.quantizer_loss}
         if weights.mel:
             found["mel"] = self.mel(made.wave, wave)
         if weights.uses_spectrum:
-            stft = self.codec.stem.stft
-            spectrum = stft(wave)
-            power = spectrum.real.square() + spectrum.imag.square()
-            log_magnitude = made.spectrum.log_magnitude
-            if made.spectrum.phase is not None:  # What is heard depends on the phase too.
-                log_magnitude = (stft(made.wave).abs() + 1e-7).log()
-            found |= self.perceptual(log_magnitude, power)
+            spectrum, log_magnitude = self.stft(wave), made.log_magnitude
+            if log_magnitude is None:
+                log_magnitude = (self.stft(made.wave).abs() + 1e-7).log()
+            found |= self.perceptual(log_magnitude, spectrum.real.square() + spectrum.imag.square())
         if adversarial:
             assert self.discriminators is not None
             self.discriminators.requires_grad_(False)
@@ -117,13 +107,13 @@ class Learner:
         size = len(rows) // parts
         micro = [(batch[i : i + size], step, rows[i : i + size]) for i in range(0, len(rows), size)]
         adversarial = weights.uses_discriminator and step >= self.recipe.discriminator.start_step
-        synthesize = adversarial or bool(weights.mel) or self.recipe.model.spectrum == "complex"
+        synthesize = adversarial or bool(weights.mel)
         totals: dict[str, Tensor] = {}
 
         def record(name: str, value: Tensor) -> None:
             totals[name] = totals.get(name, 0) + value.detach().float().to(batch.device) / parts
 
-        self.codec.tau, kept = self.controller.tau, None
+        kept = None
         if adversarial:
             for part, crops in enumerate(micro):
                 if parts == 1:  # One pass of the codec then serves both updates.
@@ -146,31 +136,32 @@ class Learner:
                 found = self._losses(crops[0], made, adversarial)
                 loss = torch.stack([getattr(weights, k) * v for k, v in found.items()]).sum()
                 self._backward("codec", loss)
-            masked = 1 - self.codec.select(made.distances).mean()
-            for name, value in (found | {"loss": loss, "masked": torch.tensor(masked)}).items():
+            if made.masked is not None:
+                found["masked"] = torch.tensor(made.masked)
+            for name, value in (found | {"loss": loss}).items():
                 record(name, value)
         updated = self.optimizers["codec"].step(scale)
 
         pooled = self.accelerator.reduce(torch.stack(list(totals.values())), "sum")
         means = dict(zip(totals, (pooled / self.accelerator.num_processes).tolist(), strict=True))
-        if updated and not self.recipe.model.stride:
-            self.controller.update(means["masked"])
-        self.codec.tau = self.controller.tau
-        return means | {"tau": self.controller.tau, "skipped": float(not updated)}
+        if "masked" in means:
+            if updated:
+                self.controller.update(means["masked"])
+            means["tau"] = self.controller.tau
+        return means | {"skipped": float(not updated)}
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "codec": self.codec.state_dict(),
+            "codec": self.trainee.weights.state_dict(),
             "discriminator": self.discriminators.state_dict() if self.discriminators else None,
             "optimizers": {name: part.state_dict() for name, part in self.optimizers.items()},
             "controller": asdict(self.controller),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.codec.load_state_dict(state["codec"])
+        self.trainee.weights.load_state_dict(state["codec"])
         if self.discriminators:
             self.discriminators.load_state_dict(state["discriminator"])
         for name, part in self.optimizers.items():
             part.load_state_dict(state["optimizers"][name])
         self.controller = TauController(**state["controller"])
-        self.codec.tau = self.controller.tau

@@ -2,7 +2,7 @@
 # Train, export and score a DTM codec on LibriSpeech. See docs/training.md.
 #
 #   --stage N --stop_stage N   1 download, 2 cache, 3 train, 4 export, 5 score,
-#                              6 tokenize, 8 publish (default: up to 5)
+#                              6 tokenize, 7 transcriber, 8 publish (default: up to 5)
 #   --recipe NAME              a name in recipes/, a YAML file, or NAME+OVERLAY (vfr-ple)
 #   --train_args "K=V ..."     recipe overrides, and options of `dtm-zoo train`
 #   --datadir DIR              an existing LibriSpeech tree; else --mirror URL and --downloads DIR
@@ -11,16 +11,18 @@
 #   --ngpu N --nproc N --nj N  GPUs; CPU trainers when --ngpu is 0; decoding and scoring jobs
 #   --launch_args "..."        more options of `accelerate launch`, as for several nodes
 #   --eval_args "..."          more options of `dtm-zoo evaluate`
+#   --asr_args "K=V ..."       settings of `dtm-zoo asr train`
 #   --hf_repo ORG/NAME         where stage 8 publishes; add --hf_public true to make it public
 set -euo pipefail
 here="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
 source "$here/../common.sh"
 
-stage=1 stop_stage= recipe=vfr-ple train_args= launch_args= eval_args= ngpu= nproc=1 nj=2
+stage=1 stop_stage= recipe=vfr-ple train_args= launch_args= eval_args= asr_args=
+ngpu= nproc=1 nj=2
 datadir= mirror= downloads="$here/downloads" expdir="$here/exp" tag= hf_repo= hf_public=false
 train_set="train-clean-100 train-clean-360 train-other-500"
 valid_set=dev-clean test_sets="test-clean test-other"
-options="stage stop_stage recipe train_args launch_args eval_args ngpu nproc nj datadir mirror"
+options="stage stop_stage recipe train_args launch_args eval_args asr_args ngpu nproc nj datadir mirror"
 options+=" downloads expdir tag hf_repo hf_public train_set valid_set test_sets"
 parse_options "$@"
 set -f
@@ -50,17 +52,10 @@ if in_stage 3 "training"; then
         needs "$data/$name.cache/cache.json" 2
         job+=(--data "$data/$name.cache")
     done
-    ngpu="${ngpu:-$( (nvidia-smi -L 2>/dev/null || true) | grep -c '^GPU' || true)}"
-    processes=$((ngpu ? ngpu : nproc))
-    if ((ngpu)); then job+=(--workers "$nj"); else job+=(--cpu); fi
-    launcher=(--num_processes "$processes" --num_machines 1 --mixed_precision no --dynamo_backend no)
-    # Despite its name, this option selects torchrun, which serves CPU processes too.
-    ((processes == 1)) || launcher+=(--multi_gpu)
+    if (($(gpus))); then job+=(--workers "$nj"); fi
     mkdir -p "$exp" && { printf '%q ' "$0" "$@"; echo; } >>"$exp/commands.txt"
-    # Keep freed memory in the process: on a CPU, mapping it anew slows every step.
-    export MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=4294967296
     eval "extra=($train_args)"
-    launch "${launcher[@]}" $launch_args "${job[@]}" ${extra[@]+"${extra[@]}"}
+    launch "${job[@]}" ${extra[@]+"${extra[@]}"}
 fi
 
 if in_stage 4 "export"; then
@@ -84,6 +79,17 @@ if in_stage 6 "tokens"; then
         needs "$data/$name.jsonl" 1
         dtm_zoo tokenize "$data/$name.jsonl" "$exp/tokens" --split "$name" --model "$exp/model" \
             --jobs "$nj"
+    done
+fi
+
+if in_stage 7 "transcriber"; then
+    needs "$exp/tokens/README.md" 6
+    job=("$exp/asr" --data "$exp/tokens" --model "$exp/model")
+    for name in $train_set; do job+=(--split "$name"); done
+    launch -m dtm_zoo asr train "${job[@]}" $asr_args
+    for name in $test_sets; do
+        dtm_zoo asr transcribe "$exp/asr" "$exp/tokens" --split "$name" --model "$exp/model" \
+            --out "$exp/asr/$name.jsonl"
     done
 fi
 

@@ -1,0 +1,1 @@
+"""The q1 transcriber: a language model that reads speech tokens."""

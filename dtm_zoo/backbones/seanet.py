@@ -1,0 +1,48 @@
+"""Mimi's causal convolutions as matrix products over [rows, channels].
+
+This is the arithmetic of `transformers`' modules, on their weights, in a layout that a CPU runs
+several times faster.
+"""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dtm_zoo.nn.kernels import project
+
+
+def lay_out(network: nn.Module) -> None:
+    """Reorder the weights in memory, so that `run` can view them as matrices without a copy."""
+    for conv in network.modules():
+        if isinstance(conv, nn.Conv1d):
+            conv.weight.data = conv.weight.data.mT.contiguous().mT
+        elif isinstance(conv, nn.ConvTranspose1d):
+            conv.weight.data = conv.weight.data.permute(2, 1, 0).contiguous().permute(2, 1, 0)
+
+
+def _conv(conv: nn.Conv1d, x: Tensor) -> Tensor:
+    (kernel,), (stride,) = conv.kernel_size, conv.stride
+    if kernel > 1:
+        padded = F.pad(x, (0, 0, kernel - stride, -len(x) % stride))
+        x = padded.flatten().unfold(0, kernel * x.shape[1], stride * x.shape[1]).contiguous()
+    return project(x, conv.weight.mT.flatten(1), conv.bias)
+
+
+def _transposed(conv: nn.ConvTranspose1d, x: Tensor) -> Tensor:
+    """The kernel is two strides long: a row makes its own outputs, and adds to the next row's."""
+    own, carried = conv.weight.permute(2, 1, 0).flatten(0, 1).chunk(2)
+    rows = project(x, own, None if conv.bias is None else conv.bias.repeat(conv.stride[0]))
+    rows[1:] += project(x, carried)[:-1]
+    return rows.view(-1, conv.out_channels)
+
+
+def run(layers: Any, x: Tensor) -> Tensor:
+    for layer in layers:
+        if isinstance(layer, nn.ELU):
+            x = F.elu(x)
+        elif hasattr(layer, "block"):
+            x = run(layer.block, x).add_(x)
+        else:
+            x = (_conv if isinstance(layer.conv, nn.Conv1d) else _transposed)(layer.conv, x)
+    return x

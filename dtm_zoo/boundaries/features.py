@@ -1,0 +1,68 @@
+"""The features that the study cuts, and their cache."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dtm_zoo.audio import Wave
+from dtm_zoo.codecs import zoo
+from dtm_zoo.codecs.dtm import DTMCodec
+from dtm_zoo.corpus import Utterance
+from dtm_zoo.encoders import RATE, Encoder, Grid, load_encoder
+from dtm_zoo.files import atomic, digest, natural_name, read_json, write_json
+
+
+class Dense(Encoder):
+    """What PLE selects on. The codec cuts long audio into pieces by itself."""
+
+    window = 1 << 40
+
+    def __init__(self, codec: DTMCodec) -> None:
+        self.codec, config = codec, codec.config
+        self.grid = Grid(1 / config.frame_rate, config.hop / 2 / config.sample_rate)
+
+    def _layers(self, wave: Wave) -> Tensor:
+        return self.codec.features(wave, RATE)[None]
+
+
+def any_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Encoder:
+    """A pretrained encoder, or that of one of our codecs."""
+    config = Path(name) / zoo.CONFIG
+    if not (zoo.is_bundled(name) or (config.is_file() and "format_version" in read_json(config))):
+        return load_encoder(name, device, dtype)
+    info = zoo.read_info(zoo.find_model(name))
+    if isinstance(info, zoo.MergingInfo):
+        return load_encoder(info.merging.weights, device, dtype)
+    return Dense(DTMCodec.from_pretrained(name, device=device, dtype=dtype))
+
+
+class CachedEncoder:
+    """Keeps every layer in half precision, and loads the model only when a clip is new."""
+
+    def __init__(self, name: str, cache: Path, device: str, dtype: str) -> None:
+        self.name, self.device, self.dtype = name, device, dtype
+        local = zoo.find_model(name) if zoo.is_bundled(name) else Path(name)
+        files = sorted(local.iterdir()) if local.is_dir() else []
+        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        key = digest(name, dtype, json.dumps(stamps))
+        self.folder = cache / f"{natural_name(Path(name).name)}.{key}"
+        if not (self.folder / "grid.json").is_file():
+            write_json(self.folder / "grid.json", self.encoder.grid)
+        self.grid = Grid(*read_json(self.folder / "grid.json"))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return any_encoder(self.name, self.device, self.dtype)
+
+    def layers(self, utterance: Utterance, audio_key: str) -> NDArray[np.float16]:
+        """[layers, frames, dim], mapped from the disk."""
+        path = self.folder / f"{audio_key}.npy"
+        if not path.is_file():
+            layers = self.encoder(utterance.read(RATE)).clip(-65504, 65504).astype(np.float16)
+            with atomic(path) as scratch, scratch.open("wb") as file:
+                np.save(file, layers)
+        return np.load(path, mmap_mode="r")

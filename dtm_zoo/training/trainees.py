@@ -1,0 +1,94 @@
+"""What the trainer needs to know of each family of codec."""
+
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from dtm_zoo.codecs.base import Codec
+from dtm_zoo.codecs.dtm import ENCODER_PARTS, DTMCodec
+from dtm_zoo.codecs.merging import MergingCodec
+from dtm_zoo.codecs.network import Mask
+from dtm_zoo.selectors import Frames, select
+from dtm_zoo.selectors.frames import Starts
+from dtm_zoo.selectors.ple import Distances, ple_by_budget
+from dtm_zoo.selectors.registry import find_selector
+from dtm_zoo.training.config import MixtureConfig, TrainConfig
+
+
+class Made(NamedTuple):
+    wave: Tensor | None
+    log_magnitude: Tensor | None
+    """Where that is all the codec predicts."""
+    quantizer_loss: Tensor
+    masked: float | None
+    """The share of frames that tau masks, where there is a tau to steer."""
+
+
+class Trainee(Protocol):
+    @property
+    def codec(self) -> Codec: ...
+
+    @property
+    def weights(self) -> nn.Module:
+        """What a checkpoint holds."""
+
+    def reconstruct(
+        self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
+    ) -> Made:
+        """`network` is the codec, perhaps wrapped; `rows` number the crops within their step."""
+
+
+class DTMTrainee:
+    def __init__(self, codec: DTMCodec, config: TrainConfig) -> None:
+        self.codec = self.weights = codec
+        self.config = config
+        for part in ENCODER_PARTS if config.freeze_encoder else ():
+            getattr(codec, part).requires_grad_(False)
+
+    def _masks(self, step: int, rows: range, distances: Distances) -> Mask:
+        """The codec's own masks, but for random ones and crops at a varied rate."""
+        model, config, keep = self.codec.config, self.config, self.codec.select(distances).copy()
+        frames = distances.shape[1]
+        for index, row in enumerate(() if model.stride else rows):
+            rng = np.random.default_rng([config.seed, step, row, 1])
+            varied = rng.random() < config.varied_rate
+            ratio = rng.uniform(*config.varied_keep_ratios) if varied else model.keep_ratio
+            budget = max(round(ratio * frames), 1)
+            if model.selection == "random":
+                keep[index] = np.concatenate([[True], rng.permutation(frames - 1) < budget - 1])
+            elif varied:
+                keep[index] = ple_by_budget(distances[index], budget)
+        return keep
+
+    def reconstruct(
+        self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
+    ) -> Made:
+        codec = self.codec
+        codec.tau, has_phase = tau, codec.config.spectrum == "complex"
+        made = network(wave, partial(self._masks, step, rows), synthesize or has_phase)
+        masked = None if codec.config.stride else float(1 - codec.select(made.distances).mean())
+        log_magnitude = None if has_phase else made.spectrum.log_magnitude
+        return Made(made.wave, log_magnitude, made.quantizer_loss, masked)
+
+
+class MergingTrainee:
+    """The shared decoder: each crop gets one selector and one rate of the mixture."""
+
+    def __init__(self, codec: MergingCodec, mixture: MixtureConfig, seed: int) -> None:
+        self.codec, self.mixture, self.seed = codec, mixture, seed
+        self.weights = codec.backbone.decoder.requires_grad_(True)
+        for name in mixture.selectors:
+            find_selector(name)
+
+    def _cut(self, step: int, rows: range, index: int, frames: Frames) -> Starts:
+        rng = np.random.default_rng([self.seed, step, rows[index], 1])
+        name, rate = str(rng.choice(self.mixture.selectors)), rng.choice(self.mixture.rates)
+        count = round(len(frames) * rate / self.codec.space.frame_rate)
+        return select(name, frames, num_tokens=count, max_span=self.codec.config.max_span)
+
+    def reconstruct(
+        self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
+    ) -> Made:
+        return Made(network(wave, partial(self._cut, step, rows)), None, wave.new_zeros(()), None)

@@ -1,0 +1,14 @@
+# The boundary study's shared decoder: a merging codec's decoder, tuned on a mixture of cuts.
+merging:
+  model: mimi-merge
+  selectors: [uniform, similarity, codecslime, ple, tadpc, atome, entropy-mass]
+  rates: [3, 6.25, 8.33, 10]
+train:
+  steps: 1000
+  batch_size: 4
+  log_every: 10
+  validate_every: 250
+  save_every: 100
+  keep_checkpoints: 2
+  valid_utterances: 24
+optimizer: {lr: 1.0e-5, warmup_steps: 0, final_scale: 1}
