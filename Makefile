@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-gpu test-extras
 
 demo: .venv/.base
 	$(BIN)/dtm-zoo demo
@@ -13,6 +13,18 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The CUDA kernels against the plain reference, then their speed.
+test-gpu: .venv/.dev
+	$(BIN)/pytest -rs tests/test_attention.py
+	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
+		$(BIN)/dtm-zoo bench $(SOURCE) --limit 256 --recipe vfr-ple --dtype bfloat16; fi
+
+# FlexiCodec pins an old protobuf, so it gets an environment of its own.
+test-extras:
+	$(PYTHON) -m venv .venv/extras
+	.venv/extras/bin/pip install --quiet -e '.[dev,sensevoice,flexicodec]'
+	.venv/extras/bin/pytest tests/test_extras.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

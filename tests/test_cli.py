@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 
@@ -86,3 +87,17 @@ def test_models_says_what_has_no_weights():
     listing, _, untrained = cli("models").out.partition("without trained weights")
     assert "vfr-ple-small" in listing
     assert "vfr-ple-400" in untrained
+
+
+def test_bench_reports_every_ratio(tmp_path, tiny_mimi):
+    options = ["--recipe", "debug", "--overheads", "--long-minutes", 1, "--rounds", 1]
+    cli("bench", SAMPLE, *options, "--peer", tiny_mimi, "--json", tmp_path / "speed.json")
+    results = json.loads((tmp_path / "speed.json").read_text())
+    speeds = {row["job"]: row["speed"]["value"] for row in results["speeds"]}
+    ratios = {row["ratio"]: row["value"]["value"] for row in results["ratios"]}
+    peer = speeds["Mimi in transformers (batch 1), encode"]
+    assert ratios["vfr-ple-small, encode, over Mimi's"] == pytest.approx(
+        speeds["vfr-ple-small, encode"] / peer
+    )
+    assert len(ratios) == 7
+    assert results["machine"]["audio seconds"] == 3.0

@@ -13,7 +13,7 @@ from dtm_zoo.encoders import CODEC_GRID, Grid, load_encoder
 def heard_at(encoder, seconds):
     """The time, on the encoder's grid, of the change that a click makes in its first layer."""
     wave = np.zeros(round((seconds + 1) * RATE), np.float32)
-    wave[-RATE // 10] = 0.9  # So that any normalisation stays as it is.
+    wave[-2000:-1600] = 0.9  # So that any normalisation stays as it is.
     clicked = wave.copy()
     clicked[round(seconds * RATE) - 8 : round(seconds * RATE) + 8] = 0.5 * np.hanning(16)
     change = np.square(encoder(clicked)[0] - encoder(wave)[0]).sum(1)

@@ -1,7 +1,7 @@
 """Audio as users have it, to and from mono float32 at one rate."""
 
 from dtm_zoo.audio.reading import Clip, read_audio, stream_audio
-from dtm_zoo.audio.samples import MAX_SECONDS, Wave, resample, stream_array
+from dtm_zoo.audio.samples import MAX_SECONDS, Wave, read_if_short, resample, stream_array
 from dtm_zoo.audio.writing import encode_audio, write_audio
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Wave",
     "encode_audio",
     "read_audio",
+    "read_if_short",
     "resample",
     "stream_array",
     "stream_audio",

@@ -73,5 +73,15 @@ def stream_array(wave: Any, rate: int, target: int) -> Iterator[Wave]:
     return conform(blocks, rate, target, "audio")
 
 
+def read_if_short(blocks: Iterable[Wave], limit: int) -> Wave | None:
+    """The blocks joined; None as soon as they pass `limit` samples."""
+    held = []
+    for block in blocks:
+        held.append(block)
+        if (limit := limit - len(block)) < 0:
+            return None
+    return np.concatenate(held)
+
+
 def resample(wave: Any, rate: int, target: int) -> Wave:
     return np.concatenate(list(stream_array(wave, rate, target)))

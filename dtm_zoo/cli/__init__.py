@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe
+from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
 from dtm_zoo.errors import InputError
 
 EXTRAS = {
@@ -24,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
 )
-for module in (clips, corpus, recipe, evaluation, lab):
+for module in (clips, corpus, recipe, evaluation, lab, speed):
     app.add_typer(module.app)
 app.add_typer(asr.app, name="asr")
 

@@ -163,3 +163,19 @@ def publish(
         from dtm_zoo.datasets import publish_tokens
 
         print(publish_tokens(folder, repo_id, private=not public))
+
+
+@app.command()
+def kaldi(
+    dataset: Annotated[str, Argument(help="A token dataset.")],
+    out_dir: Path,
+    split: str | None = None,
+    config: str | None = None,
+) -> None:
+    """Export tokens as `utt-id tok tok ...` text, with the token list, for ESPnet and Kaldi."""
+    from dtm_zoo.datasets import load_tokens
+    from dtm_zoo.integrations.kaldi import export_kaldi
+
+    if (out_dir / "text").exists() and not (out_dir / "token_list").exists():
+        raise InputError(f"{out_dir}: its 'text' would be overwritten; use a new folder")
+    export_kaldi(load_tokens(dataset, split, config=config), out_dir)

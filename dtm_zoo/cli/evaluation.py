@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from dtm_zoo.cli.options import (
     BAD_FILES_STATUS,
@@ -16,6 +16,7 @@ from dtm_zoo.cli.options import (
     Dtype,
     Jobs,
     Limit,
+    Model,
     Source,
     choose_device,
 )
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 Models = Annotated[
     list[str] | None, Option("--model", help="Repeatable. MODEL@40 means 40 tokens a second.")
+]
+Reconstructions = Annotated[
+    list[str] | None, Option(help="A SOURCE of someone else's reconstructions; repeatable.")
 ]
 
 
@@ -54,9 +58,7 @@ def evaluate(
     source: Source,
     out_dir: Path,
     models: Models = None,
-    reconstructions: Annotated[
-        list[str] | None, Option(help="A SOURCE of someone else's reconstructions; repeatable.")
-    ] = None,
+    reconstructions: Reconstructions = None,
     judges: Annotated[
         list[str] | None,
         Option(
@@ -113,3 +115,41 @@ def evaluate(
     if results.failures:
         print(f"dtm-zoo: {len(results.failures)} bad file(s) were skipped", file=sys.stderr)
         raise typer.Exit(BAD_FILES_STATUS)
+
+
+@app.command()
+def probe(
+    train: Annotated[str, Argument(help="A manifest with a column 'label'.")],
+    test: str,
+    model: Model = zoo.DEFAULT_MODEL,
+    device: Device = "auto",
+) -> None:
+    """Fit a linear classifier on frozen quantized features, and print its accuracy."""
+    from dtm_zoo import load
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.evaluation.probe import probe
+
+    codec = load(model, device=choose_device(device))
+    print(probe(codec, list(read_source(train)), list(read_source(test))).text())
+
+
+@app.command()
+def mushra(
+    source: Source,
+    out_dir: Path,
+    models: Models = None,
+    reconstructions: Reconstructions = None,
+    limit: Limit = 10,
+    device: Device = "auto",
+) -> None:
+    """Write a blind listening test for webMUSHRA."""
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.sampling import take
+    from dtm_zoo.evaluation.mushra import export_mushra
+    from dtm_zoo.evaluation.systems import FolderSystem, System
+
+    systems: list[System] = [FolderSystem(name, name) for name in reconstructions or []]
+    systems += codec_systems(models or [zoo.DEFAULT_MODEL], device, "float32")
+    export_mushra(take(read_source(source), limit), systems, out_dir)
+    print(f"Copy {out_dir / 'configs'} into webMUSHRA, and open ?config=dtm-zoo.yaml")
+    print(f"Keep {out_dir / 'key.csv'} from the listeners")

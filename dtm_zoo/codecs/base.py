@@ -64,6 +64,10 @@ class Codec(nn.Module):
         """The first codebook, [codes, dim]."""
         raise NotImplementedError
 
+    def mean_features(self, tokens: Tokens) -> Tensor:
+        """The quantized features that the decoder works from, averaged over time: [dim]."""
+        raise NotImplementedError
+
     def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
         raise NotImplementedError
 
@@ -189,8 +193,7 @@ class Codec(nn.Module):
                 f"(token space {self.space.fingerprint}) cannot read them"
             )
 
-    def decode_stream(self, tokens: Tokens) -> Iterator[Tensor]:
-        """The decoded audio as consecutive 1-D blocks on the CPU, in flat memory."""
+    def _check_decodable(self, tokens: Tokens) -> None:
         if not isinstance(tokens, Tokens):
             raise InputError(
                 f"cannot decode a {type(tokens).__name__}: pass Tokens, as made by "
@@ -198,6 +201,10 @@ class Codec(nn.Module):
             )
         self.check_space(tokens.space)
         tokens.check()
+
+    def decode_stream(self, tokens: Tokens) -> Iterator[Tensor]:
+        """The decoded audio as consecutive 1-D blocks on the CPU, in flat memory."""
+        self._check_decodable(tokens)
         blocks, remaining = self._decode(tokens), tokens.num_samples
         while remaining:
             with torch.no_grad(), self._autocast():
@@ -215,7 +222,12 @@ class Codec(nn.Module):
         """A 1-D float tensor of exactly `num_samples`, on the CPU; a list for a list."""
         if isinstance(tokens, Tokens) or not isinstance(tokens, list | tuple):
             return torch.cat(list(self.decode_stream(tokens)))  # type: ignore[arg-type]
-        return [self.decode(one) for one in tokens]
+        for one in tokens:
+            self._check_decodable(one)
+        return self._decode_many(tokens)
+
+    def _decode_many(self, batch: Sequence[Tokens]) -> list[Tensor]:
+        return [self.decode(tokens) for tokens in batch]
 
     def vocabulary(self, offset: int = 0, max_duration: int = 32) -> Vocabulary:
         """Ids for a language model, starting at `offset`."""

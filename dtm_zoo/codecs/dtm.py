@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dtm_zoo.audio import Wave
-from dtm_zoo.codecs import streaming, zoo
+from dtm_zoo.audio import Wave, read_if_short
+from dtm_zoo.codecs import batching, streaming, zoo
 from dtm_zoo.codecs.base import Audio, Blocks, Codec, token_budget
 from dtm_zoo.codecs.card import write_card
 from dtm_zoo.codecs.config import CodecConfig, Selection
@@ -71,6 +72,8 @@ class DTMCodec(DTMNetwork, Codec):
 
     piece_size = 3072
     """Frames or tokens in one pass of a stack. Longer audio runs in pieces."""
+    pack_batches: bool | None = None
+    """By default only off the CPU. There, one clip at a time is as fast, and is exact by design."""
 
     def __init__(self, config: CodecConfig, tau: float = 1.0) -> None:
         with torch.inference_mode(False):
@@ -134,6 +137,11 @@ class DTMCodec(DTMNetwork, Codec):
         self._defaults = Selection.parse(options, self.name).model_dump(exclude_none=True)
         self.check_token_rate(self._defaults.get("token_rate"))
         self.name = zoo.spec(self.name, options)
+
+    @torch.no_grad()
+    def mean_features(self, tokens: Tokens) -> Tensor:
+        shares = (tokens.durations / tokens.num_frames).to(self.device)
+        return shares @ self.quantizer.embed(tokens.codes.to(self.device))
 
     def code_vectors(self) -> Tensor:
         codes = torch.arange(2**self.config.quantizer.bits, device=self.device)
@@ -204,30 +212,64 @@ class DTMCodec(DTMNetwork, Codec):
         starts = select(selector, frames, num_tokens=count, threshold=threshold, max_span=max_span)
         return np.isin(np.arange(len(frames)), starts)
 
-    def _selection(
-        self, dense: _Pass, token_rate: float | None, **options: Any
-    ) -> Callable[[Tensor], Mask]:
+    def _own_mask(self, token_rate: float | None, distances: Distances, samples: int) -> Mask:
+        if self.config.stride or token_rate is None:
+            return self.select(distances)
+        return ple_by_budget(distances, token_budget(samples, self.space, token_rate))
+
+    def _encode_alone(self, blocks: Blocks, token_rate: float | None, **options: Any) -> Tokens:
+        dense = _Pass(self, blocks)
         if options:
-            return streaming.by_mask(self._other_selector(dense, token_rate, **options))
-        if self.config.stride:
-            return self._grid
-        if token_rate is None:
-            return streaming.by_threshold(self.tau)
-        distances = dense.distances()
-        budget = token_budget(dense.num_samples, self.space, token_rate)
-        return streaming.by_mask(ple_by_budget(distances, budget))
+            selection = streaming.by_mask(self._other_selector(dense, token_rate, **options))
+        elif self.config.stride:
+            selection = self._grid
+        elif token_rate is None:
+            selection = streaming.by_threshold(self.tau)
+        else:
+            selection = streaming.by_mask(
+                self._own_mask(token_rate, dense.distances(), dense.num_samples)
+            )
+        codes, durations = streaming.encode_frames(self, dense, selection, self.piece_size)
+        return Tokens(codes, durations, dense.num_samples, space=self.space)
+
+    @property
+    def _packs(self) -> bool:
+        return self.device.type != "cpu" if self.pack_batches is None else self.pack_batches
 
     def _encode(self, clips: list[Blocks], **options: Any) -> list[Tokens]:
         given = {key: value for key, value in options.items() if value is not None}
         options = Selection.parse(self._defaults | given, "encode").model_dump(exclude_none=True)
         token_rate = options.pop("token_rate", None)
-        space, encoded = self.space, []
-        for blocks in clips:
-            dense = _Pass(self, blocks)
-            selection = self._selection(dense, token_rate, **options)
-            codes, durations = streaming.encode_frames(self, dense, selection, self.piece_size)
-            encoded.append(Tokens(codes, durations, dense.num_samples, space=space))
+        if options or not self._packs:
+            return [self._encode_alone(blocks, token_rate, **options) for blocks in clips]
+        encoded: list[Tokens] = []
+        hop, space = self.config.frame_samples, self.space
+        loaded = (read_if_short(blocks(), self.piece_size * hop) for blocks in clips)
+        for waves in batching.groups(
+            loaded, lambda wave: None if wave is None else len(wave) // hop
+        ):
+            if waves[0] is None:
+                encoded.append(self._encode_alone(clips[len(encoded)], token_rate))
+                continue
+            made = batching.encode_batch(self, waves, partial(self._own_mask, token_rate))
+            encoded += [
+                Tokens(*pair, len(w), space=space) for pair, w in zip(made, waves, strict=True)
+            ]
         return encoded
+
+    def _decode_many(self, batch: Sequence[Tokens]) -> list[Tensor]:
+        def size(tokens: Tokens) -> int | None:
+            return (
+                tokens.num_frames if self._packs and tokens.num_frames <= self.piece_size else None
+            )
+
+        waves = []
+        for group in batching.groups(batch, size):
+            with torch.no_grad(), self._autocast():
+                waves += (
+                    batching.decode_batch(self, group) if size(group[0]) else [self.decode(*group)]
+                )
+        return waves
 
     def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
         codes, durations = tokens.codes.to(self.device), tokens.durations.to(self.device)

@@ -132,6 +132,12 @@ class MergingCodec(Codec):
         self.backbone.decoder.train(mode)
         return self
 
+    @torch.no_grad()
+    def mean_features(self, tokens: Tokens) -> Tensor:
+        codes, durations = tokens.codes.view(len(tokens), -1), tokens.durations
+        frames = self._frames(codes.to(self.device), durations.to(self.device))
+        return torch.stack([block.sum(0) for block in frames]).sum(0) / tokens.num_frames
+
     def code_vectors(self) -> Tensor:
         return self.backbone.q1_vectors().detach()
 

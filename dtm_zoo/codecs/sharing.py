@@ -12,7 +12,7 @@ from dtm_zoo.nn.packing import span_starts
 from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.selectors.partition import cheapest_partition
 
-BEAM, LOUDNESS_EXPONENT = 4, 0.6
+BEAM, LOUDNESS_EXPONENT = 8, 0.3
 
 
 def depths(durations: Tensor, codebooks: int) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.audio import Clip
-from dtm_zoo.corpus.manifests import ID, SPEAKER, TEXT, first_of, named_cells
+from dtm_zoo.corpus.manifests import ID, LABEL, SPEAKER, TEXT, first_of, named_cells
 from dtm_zoo.corpus.utterance import Utterance
 from dtm_zoo.errors import InputError
 
@@ -55,4 +55,5 @@ def read_dataset(dataset: Any, name: str) -> Iterator[Utterance]:
                 clip = Clip(file.read(), label=f"{name}: row {key}")
         elif audio.get("path"):
             clip = Clip(Path(audio["path"]))
-        yield Utterance(key, clip, first_of(cells, TEXT), first_of(cells, SPEAKER))
+        text, speaker, label = (first_of(cells, names) for names in (TEXT, SPEAKER, LABEL))
+        yield Utterance(key, clip, text, speaker, label=label)

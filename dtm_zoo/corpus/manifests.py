@@ -20,6 +20,7 @@ AUDIO += ("path", "filepath", "filename", "file")
 ID = ("id", "uttid", "utteranceid", "utt", "key")
 TEXT = ("text", "transcript", "transcription", "sentence", "wrd", "words", "normalizedtext")
 SPEAKER = ("speaker", "speakerid", "spkid", "spk", "clientid")
+LABEL = ("label", "class", "category")
 START, END = ("offset", "start", "starttime", "begin"), ("end", "endtime")
 WANTED = "an audio column (audio, audio_filepath, wav, path or file)"
 Cells = dict[str, Any]
@@ -71,16 +72,18 @@ def _utterance(cells: Cells, root: Path, place: str) -> Utterance:
     if "clientid" in cells and not path.exists():  # Common Voice.
         path = root / "clips" / written
     clip = Clip(path, start, end, in_samples)
-    text, speaker = first_of(cells, TEXT), first_of(cells, SPEAKER)
+    text, speaker, label = (first_of(cells, names) for names in (TEXT, SPEAKER, LABEL))
     if given_id is not None:
-        return Utterance(given_id, clip, text, speaker)
+        return Utterance(given_id, clip, text, speaker, label=label)
 
     name = printable(os.path.normpath(written))
     part = f"@{start:.10g}-{'end' if end is None else f'{end:.10g}'}" if start or end else ""
     long_id = name
     if name.startswith(("/", "~", "..")):  # Ids get published, so they never hold a local path.
         name, long_id = Path(name).name, f"{digest(name)}/{Path(name).name}"
-    return Utterance(name.removesuffix(path.suffix) + part, clip, text, speaker, long_id + part)
+    return Utterance(
+        name.removesuffix(path.suffix) + part, clip, text, speaker, long_id + part, label
+    )
 
 
 def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from dtm_zoo.audio import Clip, Wave, stream_audio
+from dtm_zoo.audio import Clip, Wave, read_if_short, stream_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.corpus import store
 from dtm_zoo.corpus.diskmap import DiskMap
@@ -59,13 +59,9 @@ def source_digest(source: Any) -> str:
 
 
 def _preload(utterance: Utterance, sample_rate: int) -> Wave | Clip:
-    clip, blocks, samples = utterance.clip(), [], 0
-    for block in stream_audio(clip, sample_rate):
-        blocks.append(block)
-        samples += len(block)
-        if samples > PRELOAD_SECONDS * sample_rate:
-            return clip
-    return np.concatenate(blocks)
+    clip = utterance.clip()
+    wave = read_if_short(stream_audio(clip, sample_rate), PRELOAD_SECONDS * sample_rate)
+    return clip if wave is None else wave
 
 
 def _batches(waves: dict[int, Wave], limit: int) -> Iterator[list[int]]:

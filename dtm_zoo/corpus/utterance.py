@@ -27,6 +27,7 @@ class Utterance:
     speaker: str | None = None
     long_id: str | None = None
     """Where the id was made from a file name: a longer one that no other file has."""
+    label: str | None = None
 
     @property
     def key(self) -> str:

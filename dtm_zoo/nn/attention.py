@@ -1,10 +1,17 @@
-"""Sliding-window attention over many sequences laid end to end."""
+"""Sliding-window attention over many sequences laid end to end, linear in length everywhere."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 ROPE_BASE = 10_000.0
+Kernel = Callable[[Tensor, Tensor, Tensor, Tensor, int, int], Tensor]
+"""(query, key, value, int32 row at which each sequence starts and the end, longest, reach)."""
 
 
 def rope_angles(positions: Tensor, head_dim: int) -> Tensor:
@@ -27,27 +34,101 @@ def _with_neighbours(blocks: Tensor, fill: int = 0) -> Tensor:
     return torch.cat([padded[:-2], padded[1:-1], padded[2:]], dim=-2)
 
 
-def window_bias(owners: Tensor, reach: int) -> Tensor:
-    """0 where a row may see a key and -inf elsewhere: [rows] -> [blocks, 1, reach, 3 * reach].
+class Blockwise(NamedTuple):
+    """Each block of `reach` rows attends to itself and its two neighbours, under a mask."""
 
-    `owners` numbers each row's sequence. A row sees `reach` rows of its sequence on each side.
-    """
-    blocks = owners.view(-1, reach, 1)
-    offsets = torch.arange(-reach, 2 * reach, device=owners.device)
-    near = (offsets - offsets[reach : 2 * reach, None]).abs() <= reach
-    allowed = near & (blocks == _with_neighbours(blocks, fill=-2).mT)
-    return torch.where(allowed, 0.0, -torch.inf)[:, None]
+    bias: Tensor
+    """[blocks, 1, reach, 3 * reach]: 0 where a row may see a key, and -inf elsewhere."""
+
+    @classmethod
+    def of(cls, owners: Tensor, reach: int) -> "Blockwise":
+        blocks = owners.view(-1, reach, 1)
+        offsets = torch.arange(-reach, 2 * reach, device=owners.device)
+        near = (offsets - offsets[reach : 2 * reach, None]).abs() <= reach
+        allowed = near & (blocks == _with_neighbours(blocks, fill=-2).mT)
+        return cls(torch.where(allowed, 0.0, -torch.inf)[:, None])
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """All of [rows, heads, head_dim], as is the result."""
+        bias = self.bias
+        blocks, _, reach, _ = bias.shape
+        query, key, value = (
+            x.to(value.dtype).unflatten(0, (blocks, reach)).transpose(1, 2)
+            for x in (query, key, value)
+        )
+        key, value = _with_neighbours(key), _with_neighbours(value)
+        if query.is_cpu and query.requires_grad:  # The fused CPU kernel has a slow backward pass.
+            mixed = (query @ key.mT * query.shape[-1] ** -0.5 + bias).softmax(-1) @ value
+        else:
+            mixed = F.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
+        return mixed.transpose(1, 2).flatten(0, 1)
 
 
-def windowed_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """Block-wise attention, linear in length. All of [rows, heads, head_dim], as is the result."""
-    blocks, _, reach, _ = bias.shape
-    query, key, value = (
-        x.to(value.dtype).unflatten(0, (blocks, reach)).transpose(1, 2) for x in (query, key, value)
+class Fused(NamedTuple):
+    """One call to a variable-length windowed kernel."""
+
+    kernel: Kernel
+    edges: Tensor
+    longest: int
+    reach: int
+
+    @classmethod
+    def of(cls, kernel: Kernel, owners: Tensor, reach: int, device: torch.device) -> "Fused":
+        lengths = owners.unique_consecutive(return_counts=True)[1]
+        edges = F.pad(lengths.cumsum(0), (1, 0)).int().to(device, non_blocking=True)
+        return cls(kernel, edges, int(lengths.max()), reach)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key, value = (x.to(value.dtype).contiguous() for x in (query, key, value))
+        return self.kernel(query, key, value, self.edges, self.longest, self.reach)
+
+
+def flash_kernel(
+    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: int
+) -> Tensor:
+    from flash_attn import flash_attn_varlen_func
+
+    return flash_attn_varlen_func(
+        q, k, v, edges, edges, longest, longest, window_size=(reach, reach)
     )
-    key, value = _with_neighbours(key), _with_neighbours(value)
-    if query.is_cpu and query.requires_grad:  # The fused CPU kernel has a slow backward pass.
-        mixed = (query @ key.mT * query.shape[-1] ** -0.5 + bias).softmax(-1) @ value
-    else:
-        mixed = F.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
-    return mixed.transpose(1, 2).flatten(0, 1)
+
+
+def torch_kernel(
+    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: int
+) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    mixed = varlen_attn(q, k, v, edges, edges, longest, longest, window_size=(reach, reach))
+    assert isinstance(mixed, Tensor)
+    return mixed
+
+
+@cache
+def checked(kernel: Kernel, device: torch.device, dtype: torch.dtype) -> Kernel:
+    """A kernel is trusted only once it has matched the block-wise path on ragged input."""
+    owners = torch.repeat_interleave(torch.tensor([5, 70, 21]))
+    inputs = torch.randn(3, len(owners), 2, 32, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        found = Fused.of(kernel, owners, 16, device).attend(*inputs.to(device, dtype))
+        expected = Blockwise.of(owners, 16).attend(*inputs.to(dtype).float())
+    if not torch.allclose(found.float().cpu(), expected, atol=0.03):
+        raise RuntimeError(f"{kernel.__name__} does not compute windowed attention on {device}")
+    return kernel
+
+
+def plan_attention(
+    owners: Tensor, reach: int, head_dim: int, device: torch.device
+) -> Blockwise | Fused:
+    """`owners` [rows], on the CPU, numbers each row's sequence; a row sees `reach` on each side.
+
+    The fused kernels need half precision, a GPU from Ampere on, and a head size that they have.
+    """
+    fusable = (
+        device.type == "cuda" and torch.is_autocast_enabled("cuda") and head_dim in (32, 64, 128)
+    )
+    if not (fusable and torch.cuda.get_device_capability(device)[0] >= 8):
+        return Blockwise.of(owners.to(device, non_blocking=True), reach)
+    kernel = flash_kernel if find_spec("flash_attn") else torch_kernel
+    return Fused.of(
+        checked(kernel, device, torch.get_autocast_dtype("cuda")), owners, reach, device
+    )

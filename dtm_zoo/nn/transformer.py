@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dtm_zoo.nn.attention import rope_angles, rotate, window_bias, windowed_attention
+from dtm_zoo.nn.attention import Blockwise, Fused, plan_attention, rope_angles, rotate
 from dtm_zoo.nn.kernels import Linear, depthwise_conv, swiglu
 
 
@@ -36,10 +36,10 @@ class Attention(nn.Module):
         self.query_norm, self.key_norm = (RMSNorm(width // heads, eps) for _ in range(2))
         self.scale = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor, angles: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, x: Tensor, angles: Tensor, plan: Blockwise | Fused) -> Tensor:
         query, key, value = self.qkv(self.norm(x)).unflatten(1, (3, self.heads, -1)).unbind(1)
         query, key = rotate(self.query_norm(query), angles), rotate(self.key_norm(key), angles)
-        return self.scale * self.out(windowed_attention(query, key, value, bias).flatten(1))
+        return self.scale * self.out(plan.attend(query, key, value).flatten(1))
 
 
 class FeedForward(nn.Module):
@@ -69,10 +69,10 @@ class Block(nn.Module):
         self.attention, self.feed_forward = attention, feed_forward
 
     def forward(
-        self, x: Tensor, filled: Tensor, angles: Tensor | None, bias: Tensor | None
+        self, x: Tensor, filled: Tensor, angles: Tensor | None, plan: Blockwise | Fused | None
     ) -> Tensor:
         if self.attention is not None:
-            x = x + self.attention(x, angles, bias)
+            x = x + self.attention(x, angles, plan)
         return x + self.feed_forward(x, filled)
 
 
@@ -113,21 +113,19 @@ class Stack(nn.Module):
         sizes = torch.tensor(lengths)
         owner = torch.repeat_interleave(sizes)
         rank = torch.arange(len(x))
-        slots = (rank + owner * self.gap).to(x.device)
+        slots = rank + owner * self.gap
         rows = len(x) + self.gap * (len(lengths) - 1)
         rows += -rows % self.block_rows
-
-        def spread(values: Tensor, fill: int = 0) -> Tensor:
-            values = values.to(x.device)
-            return values.new_full((rows, *values.shape[1:]), fill).index_copy(0, slots, values)
-
-        owners = spread(owner, fill=-1)
-        angles = bias = None
+        owners = torch.full((rows,), -1).index_copy(0, slots, owner)
+        angles = plan = None
         if self.reach:
             positions = rank - (sizes.cumsum(0) - sizes)[owner] + first
-            angles = rope_angles(spread(positions), self.head_dim)
-            bias = window_bias(owners, self.reach)
-        hidden, filled = spread(x.float()), (owners >= 0).float()[:, None]
+            positions = torch.zeros_like(owners).index_copy(0, slots, positions)
+            angles = rope_angles(positions.to(x.device, non_blocking=True), self.head_dim)
+            plan = plan_attention(owners, self.reach, self.head_dim, x.device)
+        filled = (owners >= 0).float()[:, None].to(x.device, non_blocking=True)
+        slots = slots.to(x.device, non_blocking=True)
+        hidden = filled.new_zeros(rows, x.shape[1]).index_copy(0, slots, x.float())
         for block in self.blocks:
-            hidden = block(hidden, filled, angles, bias)
+            hidden = block(hidden, filled, angles, plan)
         return self.norm(hidden.index_select(0, slots))

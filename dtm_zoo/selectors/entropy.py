@@ -30,15 +30,22 @@ def _series() -> NDArray[np.float64]:
 @numba.njit(cache=True, fastmath={"contract"})
 def _histograms(wave: NDArray, frames: int, series: NDArray) -> NDArray[np.float64]:
     histograms, moments = np.zeros((frames, CENTRES)), np.zeros((CENTRES, ORDERS))
+    longest = len(wave) // frames + 1
+    nearest, offsets = np.empty(longest, np.uint8), np.empty(longest)
     for frame in range(frames):
         moments[:] = 0
-        for sample in wave[frame * len(wave) // frames : (frame + 1) * len(wave) // frames]:
-            place = (min(max(np.float64(sample), -1.0), 1.0) + 1) * ((CENTRES - 1) / 2)
-            nearest = np.uint64(place + 0.5)
-            offset, power = place - nearest, 1.0
-            for order in range(ORDERS):
-                moments[nearest, order] += power
-                power *= offset
+        samples = wave[frame * len(wave) // frames : (frame + 1) * len(wave) // frames]
+        for i in range(len(samples)):  # Apart from the sums below, this loop vectorises.
+            place = (min(max(np.float64(samples[i]), -1.0), 1.0) + 1) * ((CENTRES - 1) / 2)
+            nearest[i] = np.int32(place + 0.5)
+            offsets[i] = place - nearest[i]
+        for i in range(len(samples)):
+            sums, x = moments[nearest[i]], offsets[i]
+            square, power = x * x, 1.0
+            for order in range(0, ORDERS, 2):
+                sums[order] += power
+                sums[order + 1] += power * x
+                power *= square
         histogram = histograms[frame]
         for near in range(CENTRES):
             for order in range(ORDERS if moments[near, 0] else 0):

@@ -1,5 +1,6 @@
 """What a selector is given."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -29,7 +30,7 @@ class Frames:
         if self.features.ndim != 2 or not self.features.size:
             raise InputError(f"features have shape {self.features.shape}, not [frames, dim]")
         self.norms = np.sqrt(np.vecdot(self.features, self.features), dtype=np.float64)
-        if not np.isfinite(self.norms.sum()):
+        if not math.isfinite(self.norms @ self.norms):
             raise InputError("features hold NaN or infinite values")
         self._shared: dict[object, Any] = {}
 
@@ -42,8 +43,8 @@ class Frames:
         scale = self.norms[1:] * self.norms[:-1]
         distances = np.zeros(len(self))
         dots = np.vecdot(self.features[1:], self.features[:-1])
-        if scale.all():
-            distances[1:] = 1 - dots / scale
+        if np.count_nonzero(scale) == len(scale):
+            np.subtract(1, dots / scale, out=distances[1:])
         else:
             silent = self.norms == 0
             distances[1:] = 1 - dots / np.where(scale, scale, 1) - (silent[1:] & silent[:-1])

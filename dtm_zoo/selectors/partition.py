@@ -89,6 +89,12 @@ def limit_spans(keep: NDArray[np.bool_], longest: int) -> Starts:
     return starts[:count]
 
 
+@numba.njit(cache=True)
+def is_partition(starts: Starts, frames: int, longest: int) -> bool:
+    lengths = np.diff(np.append(starts, frames))
+    return len(starts) > 0 and starts[0] == 0 and lengths.min() > 0 and lengths.max() <= longest
+
+
 def meet_budget(frames: Frames, starts: Starts, count: int, longest: int) -> Starts:
     """Exactly `count` spans that keep as many of `starts` as can be, then the sharpest changes."""
     if len(starts) == count:

@@ -18,8 +18,9 @@ def neighbour_distances(features: Tensor) -> Distances:
 
 def crossings(path: Distances, tau: float) -> NDArray[np.bool_]:
     """Keep frame 0, and frame t where floor(S_t / tau) rises. `path` is S, [..., frames]."""
-    levels, keep = np.floor(path / tau), np.ones(path.shape, bool)
-    keep[..., 1:] = levels[..., 1:] > levels[..., :-1]
+    levels, keep = np.floor(path / tau), np.empty(path.shape, bool)
+    keep[..., 0] = True
+    np.greater(levels[..., 1:], levels[..., :-1], out=keep[..., 1:])
     return keep
 
 

@@ -108,6 +108,8 @@ def select(
     Give `num_tokens`, which is clamped to what `max_span` and the frames allow; or `ratio`, the
     share of frames to merge away; or a `threshold`.
     """
+    from dtm_zoo.selectors.partition import is_partition
+
     selector = find_selector(name)
     frames = features if isinstance(features, Frames) else Frames(features, waveform, seed)
     size = len(frames)
@@ -129,9 +131,7 @@ def select(
         found = _by_budget(selector, frames, count, min(longest, size - count + 1))
 
     starts = np.asarray(found, np.int64)
-    lengths = np.concatenate([starts[1:], [size]]) - starts
-    fits = len(starts) and starts[0] == 0 and lengths.min() > 0 and lengths.max() <= longest
-    if not fits or count not in (None, len(starts)):
+    if not (starts.ndim == 1 and is_partition(starts, size, longest) and count in (None, len(starts))):
         raise InputError(f"{name}: starts must rise from 0, and keep to the budget and max_span")
     return starts
 

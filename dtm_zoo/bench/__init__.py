@@ -1,0 +1,1 @@
+"""`dtm-zoo bench`: speed, beside a peer in the same run."""

@@ -1,0 +1,89 @@
+"""`dtm-zoo bench`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dtm_zoo.cli.options import Device, Dtype, choose_device
+from dtm_zoo.codecs import zoo
+from dtm_zoo.files import SAMPLE
+
+app = typer.Typer()
+
+
+@app.command()
+def bench(
+    source: Annotated[
+        str | None, Argument(help="Speech to time on; the sample by default.")
+    ] = None,
+    models: Annotated[list[str] | None, Option("--model", help="Repeatable.")] = None,
+    recipe: Annotated[
+        str | None, Option(help="Also time this recipe, with random weights.")
+    ] = None,
+    overheads: Annotated[
+        bool, Option("--overheads", help="Also PLE, `tokenize` and a long file.")
+    ] = False,
+    long_minutes: Annotated[int, Option(min=1)] = 60,
+    limit: Annotated[int, Option(min=1, help="Utterances.")] = 8,
+    rounds: Annotated[int, Option(min=1)] = 5,
+    threads: Annotated[int | None, Option(min=1)] = None,
+    peer: Annotated[str, Option(help="Mimi's weights.")] = "kyutai/mimi",
+    json: Annotated[Path | None, Option(help="Write the results here too.")] = None,
+    device: Device = "auto",
+    dtype: Dtype = "float32",
+) -> None:
+    """Time encoding and decoding in alternation with Mimi, on the same speech."""
+    import torch
+
+    from dtm_zoo import DTMCodec, load
+    from dtm_zoo.bench.cases import RATE, Suite, changed_share
+    from dtm_zoo.bench.timing import machine, ratio, time_cases
+    from dtm_zoo.bootstrap import Estimate
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.sampling import take
+    from dtm_zoo.files import write_json
+    from dtm_zoo.report.tables import Cell, Table
+
+    torch.set_num_threads(threads or torch.get_num_threads())
+    device, names = choose_device(device), models or [zoo.DEFAULT_MODEL]
+    utterances = take(read_source(source or SAMPLE.with_name("samples.tsv")), limit)
+    waves = [utterance.read(RATE) for utterance in utterances]
+    codecs = [load(name, device=device, dtype=dtype) for name in names]
+    with tempfile.TemporaryDirectory() as scratch:
+        suite = Suite(waves, device, dtype, Path(scratch))
+        suite.add_peer(peer)
+        for codec in codecs:
+            suite.add_model(codec)
+        if recipe:
+            suite.add_full_size(recipe)
+        if overheads and isinstance(codecs[0], DTMCodec):
+            suite.add_overheads(codecs[0], long_minutes)
+        time_cases(list(suite.cases.values()), rounds)
+
+    ratios: list[list[Cell]] = [
+        [name, Estimate(*(factor * (x or 0) for x in ratio(case, other)))]
+        for name, case, other, factor in suite.ratios
+    ]
+    for name, codec in zip(names, codecs, strict=True):
+        if (device, dtype) != ("cpu", "float32"):
+            share = changed_share(codec.encode(waves, RATE), load(name).encode(waves, RATE))
+            ratios.append([f"{codec.name}, share of tokens unlike float32's on a CPU", share])
+    speeds: list[list[Cell]] = [
+        [c.name, c.spread, c.unit, round(c.megabytes)] for c in suite.cases.values()
+    ]
+    setup = machine(device) | {"dtype": dtype, "audio seconds": round(suite.seconds, 1)}
+    note = f"Medians of {rounds} rounds, with the least and the most."
+    tables = {
+        "speeds": Table(
+            ", ".join(f"{k}: {v}" for k, v in setup.items() if v),
+            ["job", "speed", "unit", "peak MB"],
+            speeds,
+        ),
+        "ratios": Table("", ["ratio", "value"], ratios, note),
+    }
+    print(*(table.text() for table in tables.values()), sep="\n\n")
+    if json:
+        write_json(json, {"machine": setup} | {name: one.records() for name, one in tables.items()})

@@ -1,0 +1,1 @@
+"""Thin fronts for other toolkits. Each module imports only its own."""

@@ -1,0 +1,28 @@
+"""Bundles in the style of `torchaudio.pipelines`: one constant for each model of the zoo."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dtm_zoo.codecs import zoo
+from dtm_zoo.codecs.base import Codec
+from dtm_zoo.codecs.loading import load
+
+
+@dataclass(frozen=True)
+class CodecBundle:
+    name: str
+
+    @property
+    def sample_rate(self) -> int:
+        return zoo.read_info(zoo.find_model(self.name, (zoo.CONFIG,))).space.sample_rate
+
+    def get_model(self, **options: Any) -> Codec:
+        return load(self.name, **options)
+
+
+def __getattr__(constant: str) -> CodecBundle:
+    """VFR_PLE_SMALL, MIMI_DFR, ..."""
+    name = constant.lower().replace("_", "-")
+    if not (constant.isupper() and zoo.is_bundled(name)):
+        raise AttributeError(f"module '{__name__}' has no attribute '{constant}'")
+    return CodecBundle(name)

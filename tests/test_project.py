@@ -1,0 +1,95 @@
+"""The layers, the wheel, and the code in the docs."""
+
+import ast
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+
+import pytest
+import typer
+from support import RATE, ROOT, SAMPLES, cli, run
+
+from dtm_zoo.audio import read_audio
+from dtm_zoo.cli import app
+
+LAYERS = [
+    "errors settings files space piecewise audio dtm_format tokens vocabulary recipes hub"
+    " templating pretrained text bootstrap journal report checkpoints",
+    "selectors",
+    "nn",
+    "backbones",
+    "encoders",
+    "codecs",
+    "running demo corpus datasets",
+    "training evaluation boundaries asr bench",
+    "utility",
+    "cli integrations __main__ __init__",
+]
+JOBS = LAYERS[7].split()
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_a_layer_imports_only_those_above_it():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
+    for path in (ROOT / "dtm_zoo").rglob("*.py"):
+        own = path.relative_to(ROOT / "dtm_zoo").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("dtm_zoo"):
+                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert depth.get(name, len(LAYERS) - 1) <= depth[own], f"{path}: {name}"
+                    assert name == own or not (name in JOBS and own in JOBS), f"{path}: {name}"
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path, cache, librispeech):
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
+    # -S leaves out the editable install; the dependencies come from the path alone.
+    env = {"PYTHONPATH": f"{tmp_path / 'site'}{os.pathsep}{sysconfig.get_path('purelib')}"}
+
+    def installed(*arguments, **options):
+        return run(
+            sys.executable, "-S", "-m", "dtm_zoo", *arguments, env=env, cwd=tmp_path, **options
+        )
+
+    assert "tokens a second" in installed("demo").stdout
+    assert "1 tokenized" in installed("tokenize", "demo", "tokens").stdout
+    installed("train", "debug", "--data", cache, "--valid", librispeech / "dev", "--expdir", "exp")
+    (tmp_path / "site" / "pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
+    assert "pip install '.[corpus]'" in installed("tokenize", "demo", "more", status=1).stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(SAMPLES / "austen-0880.flac", "speech.flac")
+    (tmp_path / "corpus").mkdir()
+    shutil.copy("speech.flac", "corpus")
+    cli("tokenize", "corpus", "tokens")
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_commands_and_links_exist(page):
+    text = page.read_text().replace("\\\n", " ")
+    for line in re.findall(r"^ *dtm-zoo (.*)", text, re.MULTILINE):
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {name for option in command.params for name in option.opts + option.secondary_opts}
+        assert {word for word in words if word.startswith("--")} <= known, line
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_language_model_example(tmp_path):
+    example = ROOT / "examples" / "speech_lm.py"
+    printed = run(sys.executable, example, SAMPLES / "samples.tsv", tmp_path, "--steps", 3).stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert losses[-1] < losses[0]
+    assert len(read_audio(tmp_path / "continuation.wav", RATE)) > RATE
