@@ -31,9 +31,7 @@ def measure(label: str, folder: Path, recipe_name: str, steps: int) -> None:
         crops[step]
         memory.append(psutil.Process().memory_info().rss / 1e6)
     speed = steps * len(rows) * samples / RATE / (time.perf_counter() - started)
-    print(
-        f"{label}, {recipe_name}: {speed:,.0f} audio-s/s, {memory[-1] - memory[9]:+.1f} MB"
-    )
+    print(f"{label}, {recipe_name}: {speed:,.0f} audio-s/s, {memory[-1] - memory[9]:+.1f} MB")
 
 
 def main(folder: Path, source: str | None = None, steps: int = 300) -> None:

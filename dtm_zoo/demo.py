@@ -27,7 +27,7 @@ def spectrogram_url(wave: Wave) -> str:
     ink = ((decibels - decibels.max().clamp(min=-40)) / 70 + 1).clamp(0, 1).numpy()
     pixels = 255 - ink[..., None] * np.array([250, 228, 180])
     encoder: Any = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *ink.shape, "rgb24"
+    (encoder.height, encoder.width), encoder.pix_fmt = ink.shape, "rgb24"
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels, np.uint8), "rgb24")
     return data_url("image/png", b"".join(map(bytes, encoder.encode(frame) + encoder.encode(None))))
 

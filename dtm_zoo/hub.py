@@ -14,7 +14,7 @@ def _explained(subject: str) -> Iterator[None]:
 
     try:
         yield
-    except (errors.HFValidationError, errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as e:
+    except (errors.HFValidationError, errors.HTTPError, errors.LocalEntryNotFoundError) as e:
         cause = " ".join(str(e).split())
         raise InputError(f"{subject}: {cause}") from e
 

@@ -14,10 +14,10 @@ class TokenSpace(Settings):
     frame_samples: int = Field(gt=0, lt=1 << 16)
     code_bits: int = Field(ge=1, le=24)
     """Of the first codebook."""
-    codebooks: int = Field(1, ge=1, le=255)
-    residual_bits: int | None = Field(None, ge=1, le=24)
+    codebooks: int = Field(default=1, ge=1, le=255)
+    residual_bits: int | None = Field(default=None, ge=1, le=24)
     """Of each later codebook, where they differ from the first."""
-    stride: PositiveInt | None = Field(None, le=255)
+    stride: PositiveInt | None = Field(default=None, le=255)
     """Frames a token at a fixed rate; None at a variable rate, which costs a bit a frame."""
 
     @property

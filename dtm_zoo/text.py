@@ -20,7 +20,7 @@ class ErrorCounter:
         truth, heard = (" ".join(self.normalize(text).split()) for text in (reference, hypothesis))
         if not truth:
             return None
-        aligned = {
+        aligned: dict[str, jiwer.WordOutput | jiwer.CharacterOutput] = {
             "WER": jiwer.process_words(truth, heard),
             "CER": jiwer.process_characters(truth, heard),
         }

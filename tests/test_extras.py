@@ -34,6 +34,8 @@ def sensevoice(tmp_path_factory):
     torch.save(SenseVoiceSmall(**config, input_size=560).state_dict(), folder / "model.pt")
     config |= {"model": "SenseVoiceSmall", "frontend": "WavFrontend"}
     config |= {"frontend_conf": {"n_mels": 80, "lfr_m": 7, "lfr_n": 6}}
+    config |= {"tokenizer": "CharTokenizer", "tokenizer_conf": {"unk_symbol": "0"}}
+    (folder / "tokens.txt").write_text("\n".join(map(str, range(30))))
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     shutil.copy(files("flexicodec") / "am.mvn", folder)
     return folder

@@ -43,7 +43,7 @@ def test_a_layer_imports_only_those_above_it():
                     assert name == own or not (name in JOBS and own in JOBS), f"{path}: {name}"
 
 
-def test_the_wheel_works_outside_the_checkout(tmp_path, cache, librispeech):
+def test_the_wheel_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
@@ -57,7 +57,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, cache, librispeech):
 
     assert "tokens a second" in installed("demo").stdout
     assert "1 tokenized" in installed("tokenize", "demo", "tokens").stdout
-    installed("train", "debug", "--data", cache, "--valid", librispeech / "dev", "--expdir", "exp")
+    assert "step 6, valid" in installed("train", "debug").stderr
     (tmp_path / "site" / "pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
     assert "pip install '.[corpus]'" in installed("tokenize", "demo", "more", status=1).stderr
 

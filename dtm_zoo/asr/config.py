@@ -14,13 +14,13 @@ class AsrConfig(Settings):
     lm: str = "Qwen/Qwen2.5-0.5B"
     lora_rank: PositiveInt = 16
     lora_alpha: PositiveInt = 32
-    lora_dropout: float = Field(0.05, ge=0, lt=1)
+    lora_dropout: float = Field(default=0.05, ge=0, lt=1)
     steps: PositiveInt = 30_000
     batch_size: PositiveInt = 4
     """In each process."""
     projector_lr: PositiveFloat = 2e-4
     lora_lr: PositiveFloat = 1e-4
-    warmup: float = Field(0.05, ge=0, lt=1)
+    warmup: float = Field(default=0.05, ge=0, lt=1)
     max_tokens: PositiveInt = 2048
     """Longer utterances are left out of training, and transcribed in parts."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -31,7 +31,7 @@ class AsrConfig(Settings):
 class TranscriberInfo(Settings):
     """transcriber.json"""
 
-    format_version: int = Field(FORMAT_VERSION, le=FORMAT_VERSION)
+    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     config: AsrConfig
     codec: str
     space: TokenSpace

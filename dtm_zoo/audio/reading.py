@@ -68,7 +68,7 @@ def _decode(container: InputContainer, clip: Clip, target: int) -> Iterator[Wave
     if not container.streams.audio:
         raise InputError(f"{clip.name}: the file has no sound track")
     stream = container.streams.audio[0]
-    stream.thread_count = 1
+    stream.codec_context.thread_count = 1
     frames = container.decode(stream)
     first = next(frames, None)
     if first is None:
@@ -85,7 +85,7 @@ def _decode(container: InputContainer, clip: Clip, target: int) -> Iterator[Wave
         container.seek(int(landing / stream.time_base), stream=stream)
         frames = container.decode(stream)
         first = next(frames, None)
-        position = round((first.time - origin) * rate) if first else start + 1
+        position = round((first.time - origin) * rate) if first and first.time else start + 1
         if first is None or position > start:
             raise InputError(f"{clip.name}: cannot reach {start / rate:.2f} s; is it past the end?")
 

@@ -30,11 +30,13 @@ def layer_curves(scores: Scores, runs: Sequence[Run]) -> Picture:
         axes.set(xlabel="layer", ylabel=label)
     panels[1].axhline(0, color="grey", lw=0.6)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    note = f"Similarity at {runs[0].cutter.rate:g} Hz on the encoder's own grid."
+    note = (
+        f"Similarity at {runs[0].cutter.rate:g} Hz, on a {1 / runs[0].cutter.grid.hop:.4g} Hz grid."
+    )
     return Picture.of(f"Depth: {runs[0].encoder}", figure, note)
 
 
-def utterance_picture(reference: Reference, cuts: dict[str, Sequence[float]]) -> Picture:
+def utterance_picture(reference: Reference, cuts: dict[str, list[float]]) -> Picture:
     """A spectrogram over the reference tracks and each selector's cuts."""
     seconds = min(reference.seconds, SHOWN_SECONDS)
     wave = reference.utterance.read(RATE)[: round(seconds * RATE)]

@@ -16,9 +16,11 @@ DRAWN_UTTERANCES = 3
 
 
 def _grouped(runs: Sequence[Run]) -> dict[tuple[str, float], list[Run]]:
+    """By encoder and rate; layers, which share one rate, by encoder and frame rate."""
     groups: dict[tuple[str, float], list[Run]] = {}
     for run in runs:
-        groups.setdefault((run.encoder, run.cutter.rate), []).append(run)
+        rate = run.cutter.rate if run.layer is None else 1 / run.cutter.grid.hop
+        groups.setdefault((run.encoder, rate), []).append(run)
     return groups
 
 
@@ -93,12 +95,14 @@ def write_outputs(
 
     selector_tables = _selector_tables(scores)
     sections: list[Section] = [*more, *selector_tables[:3]]
-    for (encoder, _), runs in _grouped(swept).items():
+    for (encoder, grid), runs in _grouped(swept).items():
         if len(runs) > 1:
             sections.append(figures.layer_curves(scores, runs))
         layers = {str(run.layer): run for run in runs}
         sections.append(
-            scores.gain_table(f"Gain over Uniform by layer of {encoder}", "layer", layers)
+            scores.gain_table(
+                f"Gain over Uniform by layer of {encoder}, on a {grid:.4g} Hz grid", "layer", layers
+            )
         )
     first_runs = next(iter(_grouped(study.selectors).values()))
     for index in range(0, len(study.test), -(-len(study.test) // DRAWN_UTTERANCES)):

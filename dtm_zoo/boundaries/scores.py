@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtm_zoo.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
+from dtm_zoo.boundaries.cutting import Cutter
 from dtm_zoo.boundaries.matching import Matches
 from dtm_zoo.boundaries.study import BASELINE, Run, Study
 from dtm_zoo.boundaries.tracks import HIGHER_LEVEL, TRACKS
@@ -34,8 +35,8 @@ class Scores:
 
     def _gains(self, run: Run, track: str) -> NDArray[np.float64]:
         runs = self.study.selectors if run.layer is None else self.study.layers
-        key = run.encoder, run.cutter.rate, BASELINE
-        baseline = next(r for r in runs if (r.encoder, r.cutter.rate, r.cutter.selector) == key)
+        uniform = Cutter(BASELINE, run.cutter.rate, run.cutter.grid)
+        baseline = next(one for one in runs if (one.encoder, one.cutter) == (run.encoder, uniform))
         return self.samples(run, track) - self.samples(baseline, track)
 
     def ratio(self, run: Run, track: str, kind: str = "F1") -> Estimate:
@@ -85,6 +86,7 @@ class Scores:
             head: list[Cell] = [
                 run.encoder,
                 run.layer,
+                1 / cutter.grid.hop,
                 cutter.selector,
                 cutter.rate,
                 self.rate(run),
@@ -98,5 +100,14 @@ class Scores:
                 rows.append(
                     [*head, cutter.threshold, track, count, *ratios, self.gain(run, track), *tail]
                 )
-        columns = ["encoder", "layer", "selector", "target Hz", "Hz", "threshold", "track"]
+        columns = [
+            "encoder",
+            "layer",
+            "grid Hz",
+            "selector",
+            "target Hz",
+            "Hz",
+            "threshold",
+            "track",
+        ]
         return Table("", [*columns, "utterances", *RATIOS, "gain", "NMSE", "ms"], rows)

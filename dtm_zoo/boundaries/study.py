@@ -1,4 +1,4 @@
-"""The study's two experiments: selectors on the 12.5 Hz grid, and layers on native grids."""
+"""The study's two experiments: selectors on the 12.5 Hz grid, and a sweep of layers."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.lookup import AlignmentIndex
 from dtm_zoo.boundaries.tracks import Reference, load_bpe, references
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.encoders.base import CODEC_GRID
+from dtm_zoo.encoders.base import CODEC_GRID, Grid
 from dtm_zoo.errors import InputError
 from dtm_zoo.selectors import Frames
 
@@ -116,19 +116,25 @@ class Study:
         self.selectors += runs
 
     def sweep_layers(self, encoder: CachedEncoder, rate: float) -> None:
-        def layer_of(reference: Reference, layer: int) -> Frames:
-            return Frames(encoder.layers(reference.utterance, reference.audio_key)[layer])
+        """On the encoder's own grid, as in the paper, and on the codecs' 12.5 Hz."""
 
-        def run(selector: str, layer: int | None) -> Run:
-            dev = [] if layer is None else [layer_of(one, layer) for one in self.dev]
-            cutter = Cutter.calibrated(selector, rate, encoder.grid, dev, self.dev_seconds)
+        def layer_of(reference: Reference, layer: int, grid: Grid) -> Frames:
+            features = encoder.layers(reference.utterance, reference.audio_key)[layer]
+            if grid != encoder.grid:
+                features = encoder.grid.interpolate(features, grid, grid.frames(reference.seconds))
+            return Frames(features)
+
+        def run(selector: str, layer: int | None, grid: Grid) -> Run:
+            dev = [] if layer is None else [layer_of(one, layer, grid) for one in self.dev]
+            cutter = Cutter.calibrated(selector, rate, grid, dev, self.dev_seconds)
             cuts = [
-                cut(cutter, layer_of(one, layer or 0), one, self.tolerance) for one in self.test
+                cut(cutter, layer_of(one, layer or 0, grid), one, self.tolerance)
+                for one in self.test
             ]
             return Run(encoder.name, cutter, layer, cuts)
 
         depth = len(encoder.layers(self.test[0].utterance, self.test[0].audio_key))
-        self.layers.append(run(BASELINE, None))
-        self.layers += [
-            run(SWEEP_SELECTOR, layer) for layer in tqdm(range(depth), "layers", disable=None)
-        ]
+        for grid in dict.fromkeys([encoder.grid, CODEC_GRID]):
+            self.layers.append(run(BASELINE, None, grid))
+            for layer in tqdm(range(depth), "layers", disable=None):
+                self.layers.append(run(SWEEP_SELECTOR, layer, grid))

@@ -11,6 +11,7 @@ from dtm_zoo.errors import InputError
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),
     "train": ("accelerate", "tensorboard", "torchaudio"),
+    "bench": ("psutil",),
     "asr": ("peft",),
     "lab": ("num2words", "pocketsphinx", "praatio"),
     "eval": ("jiwer", "loky", "matplotlib", "pesq", "pystoi", "scipy", "transformers"),

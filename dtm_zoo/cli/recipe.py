@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from dtm_zoo.errors import InputError
+from dtm_zoo.files import SAMPLE
+
 app = typer.Typer()
 
 
@@ -43,17 +46,32 @@ def cache(
 @app.command()
 def train(
     recipe: Annotated[str, Argument(help="A name or a YAML file; join overlays with +.")],
-    data: Annotated[list[Path], Option(help="A folder from `dtm-zoo cache`; repeatable.")],
-    valid: Annotated[str, Option(help="A SOURCE of held-out speakers.")],
-    expdir: Annotated[Path, Option(help="Checkpoints and logs. A run here is resumed.")],
     overrides: Annotated[list[str] | None, Argument(help="Such as train.minutes=30.")] = None,
+    data: Annotated[
+        list[Path] | None, Option(help="A folder from `dtm-zoo cache`; repeatable.")
+    ] = None,
+    valid: Annotated[str | None, Option(help="A SOURCE of held-out speakers.")] = None,
+    expdir: Annotated[
+        Path | None, Option(help="Checkpoints and logs; exp/RECIPE by default. A run is resumed.")
+    ] = None,
     cpu: Annotated[bool, Option("--cpu", help="Even if there is a GPU.")] = False,
     workers: Annotated[int, Option(min=0, help="Loader processes for each trainer.")] = 0,
     pause_at: Annotated[int | None, Option(min=1, help="Save and exit at this step.")] = None,
 ) -> None:
     """Train a codec. Run it under `accelerate launch` for several processes."""
+    from dtm_zoo.corpus import read_source
+    from dtm_zoo.training.cache import build_cache
     from dtm_zoo.training.trainer import Trainer
 
+    expdir = expdir or Path("exp", Path(recipe).name.removesuffix(".yaml"))
+    if "debug" in recipe.split("+") and not (data or valid):
+        others = [one for one in read_source(SAMPLE.parent) if one.id != SAMPLE.stem]
+        data, valid = [expdir / "sample.cache"], str(SAMPLE)
+        build_cache(lambda: others, data[0], 16_000, 1.0, 1)
+    if not (data and valid):
+        raise InputError(
+            "pass --data and --valid; only the debug recipe trains on the sample speech"
+        )
     if not Trainer(recipe, overrides or [], data, valid, expdir, cpu).run(workers, pause_at):
         raise typer.Exit(128 + signal.SIGTERM)
 

@@ -11,7 +11,7 @@ from dtm_zoo.space import TokenSpace
 
 class StackConfig(Settings):
     layers: PositiveInt
-    window: NonNegativeInt = Field(128, multiple_of=2)
+    window: NonNegativeInt = Field(default=128, multiple_of=2)
     """Attention sees half of this on each side; 0 leaves attention out."""
     kernel: PositiveInt = 1
     """Of the depthwise convolution in each block; 1 leaves it out."""
@@ -25,7 +25,7 @@ class StackConfig(Settings):
 
 class QuantizerConfig(Settings):
     kind: Literal["vq", "spherical", "fsq"] = "vq"
-    bits: int = Field(14, ge=1, le=24)
+    bits: int = Field(default=14, ge=1, le=24)
     dim: PositiveInt = 8
     """FSQ shares the bits among this many dimensions, as evenly as it can."""
 
@@ -60,7 +60,7 @@ class CodecConfig(Settings):
 
     selection: Literal["ple", "random", "fixed"] = "ple"
     """`random` trains on random masks and encodes with PLE; `fixed` is the FFR twin."""
-    keep_ratio: float = Field(0.5, gt=0, lt=1)
+    keep_ratio: float = Field(default=0.5, gt=0, lt=1)
     packing: Literal["keep", "mean", "conv"] = "keep"
     unpacking: Literal["mask", "mask+carry", "repeat", "conv"] = "mask"
     """`mask+carry` adds a learned share of the span's token to the mask vector."""

@@ -263,7 +263,7 @@ class DTMCodec(DTMNetwork, Codec):
                 tokens.num_frames if self._packs and tokens.num_frames <= self.piece_size else None
             )
 
-        waves = []
+        waves: list[Tensor] = []
         for group in batching.groups(batch, size):
             with torch.no_grad(), self._autocast():
                 waves += (

@@ -196,8 +196,9 @@ class MergingCodec(Codec):
             [(all_codes, all_durations)], DECODE_TOKENS, TOKEN_CONTEXT
         ):
             if self.config.pooling == "shared":
-                from dtm_zoo.codecs.sharing import shared_frames
+                from dtm_zoo.codecs.sharing import Mimi, shared_frames
 
+                assert isinstance(self.backbone, Mimi)
                 vectors, repeats = shared_frames(self.backbone, codes[own], durations[own])
             else:
                 vectors, repeats = self.backbone.embed(codes)[own], durations[own]
@@ -219,7 +220,7 @@ class MergingCodec(Codec):
         batch = []
         with torch.no_grad():
             for index, crop in enumerate(wave.cpu().numpy()):
-                rows = []
+                rows: list[Tensor] = []
                 for window in self._windows(lambda crop=crop: iter([crop])):  # type: ignore[misc]
                     rows += self._frames(*window.quantize(cut(index, window.frames)))
                 batch.append(torch.cat(rows))

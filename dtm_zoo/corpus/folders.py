@@ -30,7 +30,8 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[P
     real = folder.resolve()
     if real in above:
         return
-    files, folders = [], []
+    files: list[str] = []
+    folders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found"):

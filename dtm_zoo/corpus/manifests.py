@@ -15,7 +15,15 @@ from dtm_zoo.errors import InputError
 from dtm_zoo.files import atomic, digest, printable, read_lines
 
 # The first name of each kind that a row has is used.
-AUDIO = ("audiofilepath", "audio", "audiopath", "audiofile", "wav", "wavpath", "wavfilename")
+AUDIO: tuple[str, ...] = (
+    "audiofilepath",
+    "audio",
+    "audiopath",
+    "audiofile",
+    "wav",
+    "wavpath",
+    "wavfilename",
+)
 AUDIO += ("path", "filepath", "filename", "file")
 ID = ("id", "uttid", "utteranceid", "utt", "key")
 TEXT = ("text", "transcript", "transcription", "sentence", "wrd", "words", "normalizedtext")
@@ -61,8 +69,9 @@ def _utterance(cells: Cells, root: Path, place: str) -> Utterance:
         if written is None:
             raise ValueError(f"the row lacks {WANTED}")
         start, end, in_samples = _segment(cells)
+        "".join(first_of(cells, names) or "" for names in (ID, TEXT, SPEAKER)).encode()
     except ValueError as error:
-        return Utterance(given_id or place, InputError(f"{place}: {error}"))
+        return Utterance(place, InputError(f"{place}: {error}"))
 
     written = re.sub(r"^(\$data_root|\{data_root\})/?", "", written)
     path = root / Path(written).expanduser()

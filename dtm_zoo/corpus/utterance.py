@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from dtm_zoo.audio import Clip, Wave, read_audio
@@ -16,6 +17,18 @@ class Command:
     folder: Path
     start: float
     end: float | None
+
+
+@lru_cache(2)
+def _output(line: str, folder: Path) -> bytes:
+    """Cached, since a recording's segments follow one another."""
+    done = subprocess.run(
+        line, shell=True, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL
+    )
+    if done.returncode:
+        cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]
+        raise InputError(f"'{line.strip()}' exited with {done.returncode}: {cause}")
+    return done.stdout
 
 
 @dataclass(frozen=True)
@@ -40,13 +53,7 @@ class Utterance:
             raise audio
         if isinstance(audio, Clip):
             return audio
-        done = subprocess.run(
-            audio.line, shell=True, cwd=audio.folder, capture_output=True, stdin=subprocess.DEVNULL
-        )
-        if done.returncode:
-            cause = " ".join(done.stderr.decode(errors="replace").split())[-200:]
-            raise InputError(f"{self.id}: its command exited with {done.returncode}: {cause}")
-        return Clip(done.stdout, audio.start, audio.end, label=self.id)
+        return Clip(_output(audio.line, audio.folder), audio.start, audio.end, label=self.id)
 
     def read(self, sample_rate: int) -> Wave:
         return read_audio(self.clip(), sample_rate)

@@ -131,7 +131,9 @@ def select(
         found = _by_budget(selector, frames, count, min(longest, size - count + 1))
 
     starts = np.asarray(found, np.int64)
-    if not (starts.ndim == 1 and is_partition(starts, size, longest) and count in (None, len(starts))):
+    if not (
+        starts.ndim == 1 and is_partition(starts, size, longest) and count in (None, len(starts))
+    ):
         raise InputError(f"{name}: starts must rise from 0, and keep to the budget and max_span")
     return starts
 

@@ -11,17 +11,17 @@ Wave = NDArray[np.float32]
 
 
 class AugmentConfig(Settings):
-    speed: float = Field(0, ge=0, le=0.5)
+    speed: float = Field(default=0, ge=0, le=0.5)
     """Largest relative change of speed, and with it of pitch."""
     equalizer_db: NonNegativeFloat = 0
     """Standard deviation of a smooth random frequency response."""
     gain_db: NonNegativeFloat = 0
     """Largest change of level, either way."""
-    quiet: float = Field(0, ge=0, le=1)
+    quiet: float = Field(default=0, ge=0, le=1)
     """Share of crops made 10 to 36 dB quieter."""
-    telephone: float = Field(0, ge=0, le=1)
+    telephone: float = Field(default=0, ge=0, le=1)
     """Share of crops with nothing above 3.4 to 4 kHz."""
-    noise: float = Field(0, ge=0, le=1)
+    noise: float = Field(default=0, ge=0, le=1)
     """Share of crops with coloured noise, 5 to 35 dB below the speech."""
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dtm_zoo.training.config import OptimizerConfig
 from dtm_zoo.training.muon import Muon
@@ -19,14 +19,19 @@ class Optimizers:
     ) -> None:
         self.lr, self.clip_norm = lr, config.clip_norm
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
-        matrices, vectors, for_muon = [], [], []
+        matrices: list[Tensor] = []
+        vectors: list[Tensor] = []
+        for_muon: list[Tensor] = []
         for weight in self.weights:
             wide = weight.dim() == 2 and min(weight.shape) >= MUON_SMALLEST_SIDE
             if config.kind == "muon":
                 (for_muon if wide else vectors).append(weight)
             else:
                 (matrices if weight.dim() > 1 else vectors).append(weight)
-        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices},
+            {"params": vectors, "weight_decay": 0.0},
+        ]
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(
                 groups, lr, config.betas, weight_decay=config.weight_decay, fused=True
