@@ -1,25 +1,18 @@
 import csv
 import json
 import shutil
+import sys
 
 import datasets
 import numpy as np
-import speechbrain
 import torch
 import yaml
-from hyperpyyaml import load_hyperpyyaml
-from speechbrain.dataio.dataset import DynamicItemDataset
-from support import RATE, ROOT, SAMPLES, cli, refused, run
+from support import PROGRAM, RATE, ROOT, SAMPLES, cli, refused, run
 
 from dtm_zoo.audio import read_audio, resample, write_audio
 from dtm_zoo.integrations import pipelines
 from dtm_zoo.integrations.hf_datasets import Tokenize
 
-HPARAMS = """
-tokenizer: !new:dtm_zoo.integrations.speechbrain.DTMTokenizer
-    source: vfr-ple-small
-head: !new:torch.nn.Linear [8, 1]
-"""
 ECAPA = """
 compute_features: !new:speechbrain.lobes.features.Fbank {n_mels: 8}
 mean_var_norm: !new:speechbrain.processing.features.InputNormalization {norm_type: sentence}
@@ -39,42 +32,17 @@ pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
 """
 
 
-def test_speechbrain_trains_on_our_tokens(codec, speech):
-    waves, seen = [torch.tensor(speech[:n]) for n in (16_001, 30_000)], []
-
-    class Brain(speechbrain.Brain):
-        def compute_forward(self, batch, stage):
-            tokens, vectors, audio = self.modules.tokenizer(*batch.sig)
-            seen.append((tokens, audio))
-            return self.modules.head(vectors)
-
-        def compute_objectives(self, predictions, batch, stage):
-            return predictions.square().mean()
-
-    modules = load_hyperpyyaml(HPARAMS)
-    before = modules["head"].weight.clone()
-    data = DynamicItemDataset(
-        {str(i): {"sig": w} for i, w in enumerate(waves)}, output_keys=["sig"]
+def test_speechbrain_trains_on_our_tokens(tmp_path):
+    assert (
+        "trained"
+        in run(sys.executable, ROOT / "tests" / "speechbrain_loop.py", cwd=tmp_path).stdout
     )
-    brain = Brain(
-        modules, lambda weights: torch.optim.SGD(weights, 0.1), run_opts={"device": "cpu"}
-    )
-    brain.fit(range(1), data, train_loader_kwargs={"batch_size": 2})
-    assert not torch.equal(modules["head"].weight, before)
-    ((tokens, audio),) = seen
-    assert audio.shape == (2, 1, 30_000)
-    for row, share, expected in zip(
-        tokens, modules["tokenizer"].lengths(tokens), codec.encode(waves, RATE), strict=True
-    ):
-        assert torch.equal(
-            row[: round(share.item() * len(row))].T,
-            torch.stack([expected.codes, expected.durations]),
-        )
 
 
 def test_the_ecapa_judge(tmp_path):
     (tmp_path / "hyperparams.yaml").write_text(ECAPA)
-    cli("evaluate", SAMPLES / "austen-0880.flac", tmp_path / "out", "--judge", f"ecapa:{tmp_path}")
+    judges = ["--judge", f"ecapa:{tmp_path}", "--judge", "stoi", "--jobs", 1]
+    run(*PROGRAM, "evaluate", SAMPLES / "austen-0880.flac", tmp_path / "out", *judges)
     original, ours = json.loads((tmp_path / "out/results.json").read_text())["scores"]
     assert ours["speaker"]["value"] < original["speaker"]["value"] > 0.9999
 

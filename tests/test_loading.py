@@ -33,6 +33,9 @@ def test_the_token_space_follows_the_encoder_alone(saved, fixed_codec):
         assert codec.space == fixed_codec.space
         codec.quantizer.codebook[0] += 1
         assert codec.space != fixed_codec.space
+    before = codec.space
+    codec.train().quantizer.codebook.data[0] += 1
+    assert codec.eval().space != before
 
 
 @pytest.mark.parametrize(

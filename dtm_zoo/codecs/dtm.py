@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dtm_zoo.audio import Wave, read_if_short
 from dtm_zoo.codecs import batching, streaming, zoo
 from dtm_zoo.codecs.base import Audio, Blocks, Codec, token_budget
 from dtm_zoo.codecs.card import write_card
@@ -40,40 +39,13 @@ SPAN_LIMIT = 4
 """Mean spans: the default limit for selectors other than PLE, as in the boundary study."""
 
 
-class _Pass:
-    """The dense encoder over one clip. It can run again, and remembers a clip of one piece."""
-
-    def __init__(self, codec: "DTMCodec", blocks: Blocks) -> None:
-        self.codec, self.blocks = codec, blocks
-        self.num_samples = 0
-        self.only_piece: Tensor | None = None
-
-    def _counted(self) -> Iterator[Wave]:
-        self.num_samples = 0
-        for block in self.blocks():
-            self.num_samples += len(block)
-            yield block
-
-    def __iter__(self) -> Iterator[Tensor]:
-        if self.only_piece is not None:
-            yield self.only_piece
-            return
-        stream = streaming.dense_frames(self.codec, self._counted(), self.codec.piece_size)
-        for index, frames in enumerate(stream):
-            self.only_piece = None if index else frames
-            yield frames
-
-    def distances(self) -> Distances:
-        return np.concatenate(list(map(streaming.Steps(), self)))
-
-
 class DTMCodec(DTMNetwork, Codec):
     """A DTM codec of any size and rate, or its fixed-rate twin."""
 
     piece_size = 3072
     """Frames or tokens in one pass of a stack. Longer audio runs in pieces."""
     pack_batches: bool | None = None
-    """By default only off the CPU. There, one clip at a time is as fast, and is exact by design."""
+    """By default only off the CPU. There, clips go one by one, so none can change another."""
 
     def __init__(self, config: CodecConfig, tau: float = 1.0) -> None:
         with torch.inference_mode(False):
@@ -85,7 +57,10 @@ class DTMCodec(DTMNetwork, Codec):
     @classmethod
     def from_recipe(cls, recipe: str | Path, overrides: Sequence[str] = ()) -> Self:
         """An untrained codec."""
-        codec = cls(CodecConfig.parse(read_recipe(recipe, overrides)["model"], f"{recipe}: model"))
+        tree = read_recipe(recipe, overrides)
+        if tree.get("merging"):
+            raise InputError(f"{recipe}: this recipe tunes a merging codec, not a DTM codec")
+        codec = cls(CodecConfig.parse(tree["model"], f"{recipe}: model"))
         codec.name = Path(recipe).name.removesuffix(".yaml")
         return codec
 
@@ -171,15 +146,22 @@ class DTMCodec(DTMNetwork, Codec):
             self._space = state, config.space(fingerprint(json.dumps(settings), weights))
         return self._space[1]
 
+    def train(self, mode: bool = True) -> Self:
+        self._space = None  # A fused optimiser changes weights without leaving a trace.
+        return super().train(mode)
+
+    def _dense(self, blocks: Blocks) -> streaming.DensePass:
+        return streaming.DensePass(self, blocks, self.piece_size)
+
     def features(self, audio: Audio, sample_rate: int | None = None) -> Tensor:
         """The dense encoder's output, [frames, width]: what PLE selects on."""
         with torch.no_grad(), self._autocast():
-            return torch.cat(list(_Pass(self, self._blocks(audio, sample_rate))))
+            return torch.cat(list(self._dense(self._blocks(audio, sample_rate))))
 
     def calibrate(self, clips: Sequence[Audio], sample_rate: int | None = None) -> float:
         """Set `tau` so that these clips get the recipe's token rate on average."""
         with torch.no_grad(), self._autocast():
-            steps = [_Pass(self, self._blocks(clip, sample_rate)).distances() for clip in clips]
+            steps = [self._dense(self._blocks(clip, sample_rate)).distances() for clip in clips]
         pooled = np.concatenate(steps) + 1e-12
         # A clip keeps its first frame for nothing, and leaves half a step unfinished.
         crossings = self.config.keep_ratio * len(pooled) - len(steps) / 2
@@ -191,7 +173,7 @@ class DTMCodec(DTMNetwork, Codec):
 
     def _other_selector(
         self,
-        dense: _Pass,
+        dense: streaming.DensePass,
         token_rate: float | None,
         selector: str = "ple",
         threshold: float | None = None,
@@ -218,7 +200,7 @@ class DTMCodec(DTMNetwork, Codec):
         return ple_by_budget(distances, token_budget(samples, self.space, token_rate))
 
     def _encode_alone(self, blocks: Blocks, token_rate: float | None, **options: Any) -> Tokens:
-        dense = _Pass(self, blocks)
+        dense = self._dense(blocks)
         if options:
             selection = streaming.by_mask(self._other_selector(dense, token_rate, **options))
         elif self.config.stride:
@@ -242,34 +224,20 @@ class DTMCodec(DTMNetwork, Codec):
         token_rate = options.pop("token_rate", None)
         if options or not self._packs:
             return [self._encode_alone(blocks, token_rate, **options) for blocks in clips]
-        encoded: list[Tokens] = []
-        hop, space = self.config.frame_samples, self.space
-        loaded = (read_if_short(blocks(), self.piece_size * hop) for blocks in clips)
-        for waves in batching.groups(
-            loaded, lambda wave: None if wave is None else len(wave) // hop
-        ):
-            if waves[0] is None:
-                encoded.append(self._encode_alone(clips[len(encoded)], token_rate))
-                continue
-            made = batching.encode_batch(self, waves, partial(self._own_mask, token_rate))
-            encoded += [
-                Tokens(*pair, len(w), space=space) for pair, w in zip(made, waves, strict=True)
-            ]
-        return encoded
+        return batching.encode_packed(
+            self,
+            clips,
+            self.space,
+            self.piece_size,
+            select=partial(self._own_mask, token_rate),
+            alone=partial(self._encode_alone, token_rate=token_rate),
+        )
 
     def _decode_many(self, batch: Sequence[Tokens]) -> list[Tensor]:
-        def size(tokens: Tokens) -> int | None:
-            return (
-                tokens.num_frames if self._packs and tokens.num_frames <= self.piece_size else None
-            )
-
-        waves: list[Tensor] = []
-        for group in batching.groups(batch, size):
-            with torch.no_grad(), self._autocast():
-                waves += (
-                    batching.decode_batch(self, group) if size(group[0]) else [self.decode(*group)]
-                )
-        return waves
+        if not self._packs:
+            return super()._decode_many(batch)
+        with torch.no_grad(), self._autocast():
+            return batching.decode_packed(self, batch, self.piece_size, alone=self.decode)
 
     def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
         codes, durations = tokens.codes.to(self.device), tokens.durations.to(self.device)

@@ -50,6 +50,35 @@ class Steps:
         return neighbour_distances(joined)[1:]
 
 
+class DensePass:
+    """The dense encoder over one clip. It can run again, and remembers a clip of one piece."""
+
+    def __init__(
+        self, network: DTMNetwork, blocks: Callable[[], Iterable[Wave]], size: int
+    ) -> None:
+        self.network, self.blocks, self.size = network, blocks, size
+        self.num_samples = 0
+        self.only_piece: Tensor | None = None
+
+    def _counted(self) -> Iterator[Wave]:
+        self.num_samples = 0
+        for block in self.blocks():
+            self.num_samples += len(block)
+            yield block
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.only_piece is not None:
+            yield self.only_piece
+            return
+        stream = dense_frames(self.network, self._counted(), self.size)
+        for index, frames in enumerate(stream):
+            self.only_piece = None if index else frames
+            yield frames
+
+    def distances(self) -> Distances:
+        return np.concatenate(list(map(Steps(), self)))
+
+
 def by_threshold(tau: float) -> Callable[[Tensor], Mask]:
     """PLE for consecutive pieces: the sum S is never reset."""
     steps, total = Steps(), -tau
