@@ -7,7 +7,8 @@ from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 from support import RATE, ROOT
 
-from dtm_zoo import DTMCodec, InputError, list_models, load
+from dtm_zoo import DTMCodec, InputError, Tokens, list_models, load
+from dtm_zoo.bench.cases import changed_share
 
 
 @pytest.fixture
@@ -95,6 +96,12 @@ def test_recipes_refuse_unknown_keys_with_the_nearest(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: debug\nmodel: {width: 16, norm_eps: 1e-3}")
     config = DTMCodec.from_recipe(tmp_path / "mine.yaml").config
     assert (config.width, config.hidden, config.norm_eps) == (16, 64, 0.001)
+
+
+def test_a_released_name_keeps_its_tokens(codec, speech):
+    released = Tokens.load(ROOT / "tests" / "data" / "vfr-ple-small-0880.dtm")
+    assert released.space == codec.space
+    assert changed_share([codec.encode(speech, RATE)], [released]) < 0.02  # Processors differ.
 
 
 def test_zoo_models_are_small_and_their_cards_current(tmp_path):

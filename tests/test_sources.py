@@ -130,6 +130,13 @@ def test_offsets(tmp_path, speech, name, content):
     assert np.array_equal(row.read(RATE), speech[8000:28000])
 
 
+def test_an_empty_offset_is_zero(tmp_path, speech):
+    place(tmp_path, "x.flac")
+    (tmp_path / "a.csv").write_text("audio,offset,duration\nx.flac,,1\nx.flac,1,\nx.flac\n")
+    lengths = [len(row.read(RATE)) for row in read_source(tmp_path / "a.csv")]
+    assert lengths == [RATE, len(speech) - RATE, len(speech)]
+
+
 def test_ids_made_from_paths_differ_and_hold_no_local_path(tmp_path):
     place(tmp_path, "a/x.flac", "b/x.flac")
     rows = [f"{tmp_path}/a/x.flac,,", f"{tmp_path}/b/x.flac,,", "a/x.flac,0,1", "a/x.flac,1,2"]

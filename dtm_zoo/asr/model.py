@@ -46,7 +46,14 @@ class Transcriber(nn.Module):
         self.precision = choose_precision(config.precision, torch.device(device))
         with loading(config.lm):
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(config.lm)
-        base = load_model(transformers.AutoModelForCausalLM, config.lm, dtype=self.precision)
+        # On a CPU, the fused attention kernel has a very slow backward pass.
+        attention = "eager" if torch.device(device).type == "cpu" else None
+        base = load_model(
+            transformers.AutoModelForCausalLM,
+            config.lm,
+            dtype=self.precision,
+            attn_implementation=attention,
+        )
         lora = peft.LoraConfig(
             r=config.lora_rank,
             lora_alpha=config.lora_alpha,

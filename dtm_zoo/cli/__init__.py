@@ -1,5 +1,6 @@
 """The dtm-zoo command. Each command imports what it needs, so that --help is instant."""
 
+import io
 import logging
 import sys
 
@@ -43,6 +44,8 @@ def _explain(error: Exception) -> str:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("dtm_zoo")
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)

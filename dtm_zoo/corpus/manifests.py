@@ -40,7 +40,12 @@ def first_of(cells: Cells, names: tuple[str, ...]) -> str | None:
 
 
 def named_cells(row: dict[str, Any]) -> Cells:
-    return {_column_name(key): value for key, value in row.items() if value not in (None, "")}
+    """Without the empty ones; but an empty start is 0, so that its row's duration still cuts."""
+    named = {_column_name(key): value for key, value in row.items()}
+    cells = {name: value for name, value in named.items() if value not in (None, "")}
+    if named.keys() & START and not cells.keys() & START:
+        cells[START[0]] = 0
+    return cells
 
 
 def _segment(cells: Cells) -> tuple[float, float | None, bool]:
@@ -147,7 +152,7 @@ def read_manifest(path: Path, audio_root: Path | None) -> Iterator[Utterance]:
             if fault:
                 yield Utterance(place, InputError(f"{place}: {fault}"))
             else:
-                yield _utterance(cells, root, place)
+                yield _utterance(named_cells(cells), root, place)
 
 
 def write_manifest(path: Path, utterances: Iterable[Utterance]) -> int:

@@ -18,7 +18,7 @@ csv.field_size_limit(1 << 24)
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]
-    """By column name, without empty cells."""
+    """By column name; a short row's missing cells are empty."""
     fault: str | None = None
 
 
@@ -72,11 +72,11 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
         # Common Voice never quotes, and its sentences may begin and end with quotation marks.
         for number, cells in _split(lines, delimiter, raw="clientid" in header):
             cells = [cell.strip() for cell in cells]
-            named = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+            named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
             if any(cells[len(header) :]):
                 fault = f"more cells than the header's {len(header)}; quote cells with a separator"
                 yield Row(skipped + number, named, fault)
-            elif named and [column_name(cell) for cell in cells[: len(header)]] != header:
+            elif any(cells) and [column_name(cell) for cell in cells[: len(header)]] != header:
                 yield Row(skipped + number, named)
     except csv.Error as error:
         raise InputError(f"{path}: line {skipped + number + 1}: bad quoting ({error})") from None
