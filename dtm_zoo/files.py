@@ -95,6 +95,12 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def public_name(name: str) -> str:
+    """A Hub id as it is, and a local path without its folders: cards and names get published."""
+    path = Path(name).expanduser()
+    return Path(os.path.normpath(path.absolute())).name if name and path.exists() else name
+
+
 def id_path(text: str) -> str:
     """An id as a relative path that stays in its folder. Distinct ids stay distinct."""
     return re.sub(r"[%\\:\x00-\x1f]|(?<![^/])[./]|/$", lambda match: f"%{ord(match[0]):02X}", text)

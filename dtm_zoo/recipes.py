@@ -17,6 +17,15 @@ def list_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml") if path.stem != "base")
 
 
+def recipe_name(recipe: str | Path) -> str:
+    """`name+overlay+...`, with each file by its name alone."""
+    return "+".join(Path(part).name.removesuffix(".yaml") for part in _parts(recipe))
+
+
+def _parts(recipe: str | Path) -> list[str]:
+    return [str(recipe)] if Path(recipe).is_file() else str(recipe).split("+")
+
+
 def _merge(base: Tree, overlay: Tree) -> Tree:
     merged = dict(base)
     for key, value in overlay.items():
@@ -52,7 +61,7 @@ def _read(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> Tree:
 def read_recipe(recipe: str | Path, overrides: Sequence[str] = ()) -> Tree:
     """Resolve `name`, `file.yaml` or `name+overlay+...`, then `section.key=value` overrides."""
     tree = _read("base", RECIPES)
-    for name in [str(recipe)] if Path(recipe).is_file() else str(recipe).split("+"):
+    for name in _parts(recipe):
         tree = _merge(tree, _read(name, Path()))
     return override(tree, overrides)
 

@@ -17,7 +17,7 @@ from dtm_zoo.bootstrap import paired, pooled
 from dtm_zoo.corpus import read_source
 from dtm_zoo.evaluation.judges import Judge, squim_judge
 from dtm_zoo.evaluation.scoring import score
-from dtm_zoo.evaluation.systems import Originals
+from dtm_zoo.evaluation.systems import CodecSystem, Originals
 from dtm_zoo.evaluation.verdicts import score_pesq
 from dtm_zoo.text import ErrorCounter
 
@@ -105,6 +105,15 @@ def test_pesq_survives_long_audio_and_a_crash(tmp_path, speech):
         {"counts": {"x": (1, 1)}},
         {"unscored": "the judge crashed"},
     ]
+
+
+def test_a_changed_decoder_is_scored_anew(tmp_path, samples):
+    codec, found = DTMCodec.from_pretrained("vfr-ple-small"), []
+    for _ in range(2):
+        system = CodecSystem("ours", codec)
+        found.append(system.rebuild(samples[1], samples[1].read(RATE), tmp_path).wave.std())
+        codec.head.project.bias.data -= np.log(2)
+    assert found[1] == pytest.approx(found[0] / 2, rel=0.05)
 
 
 def test_match_bitrate(tmp_path):

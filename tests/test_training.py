@@ -116,8 +116,9 @@ def test_tensorboard_has_curves_audio_and_codebook_use(unbroken):
     assert "rebuilt/0" in EventAccumulator(str(unbroken / "tensorboard")).Reload().Tags()["audio"]
 
 
-def test_six_steps_equal_three_and_three(tmp_path, job, unbroken):
+def test_six_steps_equal_three_and_three(tmp_path, job, unbroken, monkeypatch):
     cli(*job(tmp_path, "--pause-at", 3))
+    monkeypatch.setattr("socket.gethostname", lambda: "0")  # A name that sorts before the first.
     (whole,) = checkpoints(tmp_path)
     whole.with_name("step-000000005.pt").write_bytes(whole.read_bytes()[:5000])
     assert "resuming from step 3" in cli(*job(tmp_path)).err

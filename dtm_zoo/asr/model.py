@@ -19,8 +19,8 @@ from dtm_zoo.codecs.loading import load
 from dtm_zoo.codecs.weights import save_weights
 from dtm_zoo.errors import InputError
 from dtm_zoo.files import read_json, write_json
+from dtm_zoo.nn.precision import autocast, choose_precision
 from dtm_zoo.pretrained import load_model, loading
-from dtm_zoo.running import choose_precision
 from dtm_zoo.tokens import Tokens
 
 INFO, WEIGHTS = "transcriber.json", "transcriber.safetensors"
@@ -90,10 +90,6 @@ class Transcriber(nn.Module):
         model.load_trained_weights(load_file(folder / WEIGHTS), folder / WEIGHTS)
         return model.eval()
 
-    def _autocast(self) -> torch.autocast:
-        reduced = self.precision != torch.float32
-        return torch.autocast(self.vectors.device.type, torch.bfloat16, reduced)
-
     def _ids(self, text: str, end: bool = False) -> Tensor:
         # A transcript that spells out a special token is still only text.
         ids = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
@@ -122,7 +118,7 @@ class Transcriber(nn.Module):
         """Each utterance's summed loss on its lower-cased text and EOS, and how many those are."""
         targets = [self._ids(" " + text.lower().strip(), end=True) for text in texts]
         embed, labels = self.lm.get_input_embeddings(), _left_padded(targets, IGNORED)
-        with self._autocast():
+        with autocast(self.vectors.device, self.precision):
             rows = [
                 torch.cat([self._prompt(t), embed(ids[:-1])])
                 for t, ids in zip(batch, targets, strict=True)
@@ -153,7 +149,7 @@ class Transcriber(nn.Module):
                 8 + min(round(TEXT_TOKENS_A_SECOND * n / self.info.space.frame_rate), 4 * size)
                 for n in frames
             ]
-            with self._autocast():
+            with autocast(self.vectors.device, self.precision):
                 rows = [self._prompt(clips[i], slice(start, start + size)) for i, start in chosen]
                 ids = self.lm.generate(
                     **self._batch(rows),

@@ -14,10 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.audio import Wave, resample, write_audio
 from dtm_zoo.bench.timing import Case, seconds_of
-from dtm_zoo.codecs.base import PRECISIONS, Codec
+from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm import DTMCodec
 from dtm_zoo.corpus.tokenizing import tokenize
 from dtm_zoo.nn.kernels import project
+from dtm_zoo.nn.precision import PRECISIONS
 from dtm_zoo.pretrained import load_model
 from dtm_zoo.selectors.ple import neighbour_distances
 from dtm_zoo.tokens import Tokens

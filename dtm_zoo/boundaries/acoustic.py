@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from scipy.signal import find_peaks
 
 from dtm_zoo.audio import Wave
+from dtm_zoo.encoders.base import RATE
 
-RATE, WINDOW, HOP = 16_000, 400, 160
+WINDOW, HOP = 400, 160
 SHORTEST_RUN, MARGIN_SECONDS = 4, 0.05
 EVENTS_A_SECOND, EVENT_GAP_FRAMES, JOIN_SECONDS = 5, 5, 0.02
 

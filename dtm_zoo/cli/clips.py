@@ -32,7 +32,7 @@ def demo(
     refuse_overwrite(audio, rebuilt)
     codec = load(model)
     bundled_twin = model.replace("vfr-ple", "ffr")
-    if twin is None and bundled_twin != model and bundled_twin in zoo.list_models():
+    if twin is None and bundled_twin != model and zoo.is_bundled(bundled_twin):
         twin = bundled_twin
     wave = read_audio(audio, codec.sample_rate)
     tokens = codec.encode(wave, codec.sample_rate)
@@ -152,7 +152,7 @@ def models() -> None:
     from dtm_zoo.report.tables import Table
 
     facts = [_model_facts(name) for name in zoo.list_models()]
-    untrained = [name for name in list_recipes() if name not in zoo.list_models()]
+    untrained = [name for name in list_recipes() if not zoo.is_bundled(name)]
     rows = [[str(value) for value in model.values()] for model in facts]
     print(Table("", list(facts[0]), rows).text())
     print(f"\nRecipes without trained weights: {', '.join(untrained)}")

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from dtm_zoo.errors import InputError
 from dtm_zoo.files import SAMPLE
+from dtm_zoo.recipes import recipe_name
 
 app = typer.Typer()
 
@@ -63,7 +64,7 @@ def train(
     from dtm_zoo.training.cache import build_cache
     from dtm_zoo.training.trainer import Trainer
 
-    expdir = expdir or Path("exp", Path(recipe).name.removesuffix(".yaml"))
+    expdir = expdir or Path("exp", recipe_name(recipe))
     if "debug" in recipe.split("+") and not (data or valid):
         others = [one for one in read_source(SAMPLE.parent) if one.id != SAMPLE.stem]
         data, valid = [expdir / "sample.cache"], str(SAMPLE)

@@ -16,6 +16,7 @@ from dtm_zoo import hub
 from dtm_zoo.audio import Clip, Wave, stream_array, stream_audio
 from dtm_zoo.codecs.zoo import name_of
 from dtm_zoo.errors import InputError
+from dtm_zoo.nn.precision import PRECISIONS, autocast
 from dtm_zoo.space import TokenSpace
 from dtm_zoo.tokens import Tokens
 from dtm_zoo.vocabulary import Vocabulary
@@ -23,7 +24,6 @@ from dtm_zoo.vocabulary import Vocabulary
 Audio = str | os.PathLike[str] | Clip | Tensor | np.ndarray
 Blocks = Callable[[], Iterator[Wave]]
 """Reads one clip from its start, at the codec's rate. It may be called more than once."""
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def token_budget(num_samples: int, space: TokenSpace, token_rate: float) -> int:
@@ -101,9 +101,7 @@ class Codec(nn.Module):
         self.to(device).eval()
 
     def _autocast(self) -> torch.autocast:
-        """Also turns off a caller's own autocast, which would change the tokens."""
-        reduced = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if reduced else None, reduced)
+        return autocast(self.device, self.precision)
 
     def _blocks(self, audio: Audio, sample_rate: int | None) -> Blocks:
         if isinstance(audio, str | os.PathLike | Clip):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.codecs import zoo
-from dtm_zoo.files import read_json, write_json, write_text
+from dtm_zoo.files import public_name, read_json, write_json, write_text
 from dtm_zoo.templating import render_card
 
 LIBRISPEECH_SETS = ("train-clean-", "train-other-", "train-pool", "dev-clean", "dev-other")
@@ -45,8 +45,7 @@ def write_card(folder: Path) -> None:
     }
     merging = isinstance(info, zoo.MergingInfo)
     if isinstance(info, zoo.MergingInfo):
-        base = info.merging.weights
-        metadata["base_model"] = Path(base).name if Path(base).exists() else base
+        metadata["base_model"] = public_name(info.merging.weights)
     elif librispeech:
         metadata |= {"license": "cc-by-4.0", "language": ["en"]}
     if scores:

@@ -19,7 +19,7 @@ from dtm_zoo.codecs.network import DTMNetwork, Mask
 from dtm_zoo.codecs.weights import fingerprint, load_weights, save_weights
 from dtm_zoo.errors import InputError
 from dtm_zoo.files import write_json
-from dtm_zoo.recipes import read_recipe
+from dtm_zoo.recipes import read_recipe, recipe_name
 from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.ple import Distances, ple_by_budget, tau_for_count
 from dtm_zoo.space import TokenSpace
@@ -61,7 +61,7 @@ class DTMCodec(DTMNetwork, Codec):
         if tree.get("merging"):
             raise InputError(f"{recipe}: this recipe tunes a merging codec, not a DTM codec")
         codec = cls(CodecConfig.parse(tree["model"], f"{recipe}: model"))
-        codec.name = Path(recipe).name.removesuffix(".yaml")
+        codec.name = recipe_name(recipe)
         return codec
 
     @classmethod

@@ -18,11 +18,12 @@ def load(model: str | os.PathLike[str] = zoo.DEFAULT_MODEL, **options: Any) -> C
     hub_options = {key: options.pop(key) for key in zoo.HUB_OPTIONS if key in options}
     bundled = isinstance(model, str) and zoo.is_bundled(model)
     folder = zoo.find_model(model, **({} if bundled else hub_options))
+    unused = hub_options if bundled else {}  # They then concern a backbone's download.
     if isinstance(zoo.read_info(folder), zoo.MergingInfo):
         from dtm_zoo.codecs.merging import MergingCodec
 
-        return MergingCodec.from_folder(folder, **options, **(hub_options if bundled else {}))
+        return MergingCodec.from_folder(folder, unused, **options)
     selection = {key: options.pop(key) for key in list(options) if key not in ("device", "dtype")}
-    codec = DTMCodec.from_pretrained(model, **options, **hub_options)
+    codec = DTMCodec.from_pretrained(model if bundled else folder, **options, **unused)
     codec.use_selection(**selection)
     return codec

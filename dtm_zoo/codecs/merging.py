@@ -19,7 +19,7 @@ from dtm_zoo.codecs.config import MergingConfig
 from dtm_zoo.codecs.spans import Cutting, Window
 from dtm_zoo.codecs.weights import load_weights, save_weights
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import write_json
+from dtm_zoo.files import public_name, write_json
 from dtm_zoo.piecewise import pieces
 from dtm_zoo.selectors import Frames
 from dtm_zoo.selectors.frames import Starts
@@ -60,15 +60,15 @@ class MergingCodec(Codec):
     def from_folder(
         cls,
         folder: Path,
+        hub_options: dict[str, Any],
         *,
         device: str | torch.device = "cpu",
         dtype: str | torch.dtype = "float32",
         **options: Any,
     ) -> Self:
-        """`options` are keys of `MergingConfig`, or go to the backbone's download."""
+        """`options` are keys of `MergingConfig`; `hub_options` go to the backbone's download."""
         info = zoo.read_info(folder)
         assert isinstance(info, zoo.MergingInfo)
-        hub_options = {key: options.pop(key) for key in zoo.HUB_OPTIONS if key in options}
         config = MergingConfig.parse(info.merging.model_dump() | options, info.name)
         with torch.inference_mode(False):
             codec = cls(config, _load_backbone(config, **hub_options))
@@ -107,7 +107,7 @@ class MergingCodec(Codec):
             history=self.history,
         )
 
-    @property
+    @cached_property
     def space(self) -> TokenSpace:
         return self.info.space
 
@@ -121,8 +121,7 @@ class MergingCodec(Codec):
 
     @property
     def settings(self) -> dict[str, Any]:
-        features = self.config.features
-        features = Path(features).name if features and Path(features).exists() else features
+        features = self.config.features and public_name(self.config.features)
         chosen = self.config.model_dump(include={"selector", "token_rate"})
         return super().settings | chosen | {"features": features}
 

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 
 from dtm_zoo.codecs.config import CodecConfig, MergingConfig
 from dtm_zoo.errors import InputError
-from dtm_zoo.files import HUB, digest, read_json
+from dtm_zoo.files import HUB, digest, public_name, read_json
 from dtm_zoo.hub import download
 from dtm_zoo.recipes import list_recipes
 from dtm_zoo.settings import Settings
@@ -79,9 +79,8 @@ class MergingInfo(Settings):
 
 
 def spec(name: str, options: dict[str, Any]) -> str:
-    """`name:key=value,...`. Names get published, so paths lose their folders."""
-    shown = {k: Path(v).name if Path(str(v)).is_dir() else v for k, v in sorted(options.items())}
-    pairs = ",".join(f"{key}={value}" for key, value in shown.items())
+    """`name:key=value,...`."""
+    pairs = ",".join(f"{key}={public_name(str(value))}" for key, value in sorted(options.items()))
     return f"{name}{',' if '=' in name else ':'}{pairs}" if pairs else name
 
 
@@ -145,7 +144,7 @@ def find_model(
 ) -> Path:
     """The folder of a bundled name, a local folder or a Hub id, tried in that order."""
     name, path = str(model), Path(model).expanduser()
-    bundled = isinstance(model, str) and name in list_models()
+    bundled = isinstance(model, str) and is_bundled(name)
     if bundled or path.is_dir():
         if hub_options.get("revision"):
             raise InputError(f"{name}: a revision applies only to a model on the Hub")

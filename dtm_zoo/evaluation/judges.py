@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 from dtm_zoo.audio import Wave
 from dtm_zoo.errors import InputError
 from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, score_pesq, score_stoi, windows
+from dtm_zoo.files import public_name
 from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.pretrained import load_model, loading
 from dtm_zoo.text import ErrorCounter
@@ -45,8 +45,7 @@ class Bench:
     language: str = "en"
 
     def label(self, model: str) -> str:
-        """Cards get published, so a local model goes by its folder's name."""
-        name = Path(model).name if Path(model).exists() else model
+        name = public_name(model)
         return name if self.dtype == "float32" else f"{name} in {self.dtype}"
 
     def model(self, kind: Any, name: str) -> Any:
@@ -120,7 +119,7 @@ def _ecapa(name: str, bench: Bench) -> Judge:
 
     with loading(name):
         model = EncoderClassifier.from_hparams(name, run_opts={"device": bench.device})
-    return _similarity(Bench().label(name), lambda wave: model.encode_batch(torch.tensor(wave)))
+    return _similarity(public_name(name), lambda wave: model.encode_batch(torch.tensor(wave)))
 
 
 def squim_judge(model: torch.nn.Module, anchor: Wave) -> Judge:

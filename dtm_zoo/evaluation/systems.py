@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -52,13 +52,10 @@ class Originals:
         return Rebuilt(reference)
 
 
-@lru_cache(8)
-def _weights_digest(codec: Codec) -> str:
-    return fingerprint(codec.space.fingerprint, codec.state_dict().items())
-
-
 @dataclass
 class CodecSystem:
+    """A codec as it is now. Once its weights change, it is another system."""
+
     name: str
     codec: Codec
     options: dict[str, Any] = field(default_factory=dict)
@@ -66,10 +63,14 @@ class CodecSystem:
     encoder: Callable[[Utterance], Tokens] | None = None
     """In place of `encode`. Its tokens are then made on every run, and only the audio is kept."""
 
+    @cached_property
+    def _weights(self) -> str:
+        return fingerprint(self.codec.space.fingerprint, self.codec.state_dict().items())
+
     @property
     def _identity(self) -> str:
         settings = json.dumps([self.codec.settings, self.options], sort_keys=True)
-        return digest(settings, _weights_digest(self.codec))
+        return digest(settings, self._weights)
 
     def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
         tokens = self.encoder(utterance) if self.encoder else None

@@ -13,7 +13,7 @@ from dtm_zoo.codecs.merging import MergingCodec
 from dtm_zoo.codecs.weights import load_weights
 from dtm_zoo.corpus import Utterance, read_source
 from dtm_zoo.errors import InputError
-from dtm_zoo.recipes import differences
+from dtm_zoo.recipes import differences, recipe_name
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
@@ -98,7 +98,7 @@ def record(
         return f"{key}={Path(value).name}" if "/" in value else override
 
     return {
-        "recipe": "+".join(Path(part).name.removesuffix(".yaml") for part in recipe.split("+")),
+        "recipe": recipe_name(recipe),
         "overrides": [public(override) for override in overrides],
         "sets": [cache.folder.name.removesuffix(".cache") for cache in caches],
         "data_hours": round(sum(c.info.samples / c.info.sample_rate for c in caches) / 3600, 2),

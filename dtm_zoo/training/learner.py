@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from dtm_zoo.codecs.dtm import DTMCodec
 from dtm_zoo.nn.mel import MultiScaleMel
+from dtm_zoo.nn.precision import autocast, choose_precision
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.nn.transformer import Block
-from dtm_zoo.running import choose_precision
 from dtm_zoo.training import losses
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
@@ -59,12 +59,6 @@ class Learner:
                 discriminators, optimizer, optimizer.discriminator_lr, self.precision
             )
 
-    def _autocast(self) -> torch.autocast:
-        reduced = self.precision != torch.float32
-        return torch.autocast(
-            self.accelerator.device.type, self.precision if reduced else None, reduced
-        )
-
     def _accumulating(self, network: nn.Module, part: int) -> AbstractContextManager[None]:
         last = part == self.recipe.train.accumulation - 1
         return nullcontext() if last else self.accelerator.no_sync(network)
@@ -77,7 +71,7 @@ class Learner:
     def _reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, synthesize: bool
     ) -> Made:
-        with self._autocast():
+        with autocast(self.accelerator.device, self.precision):
             return self.trainee.reconstruct(
                 network, wave, step, rows, self.controller.tau, synthesize
             )
@@ -94,7 +88,7 @@ class Learner:
         if adversarial:
             assert self.discriminators is not None
             self.discriminators.requires_grad_(False)
-            with self._autocast():
+            with autocast(self.accelerator.device, self.precision):
                 real, fake = self.discriminators(wave, made.wave)
             self.discriminators.requires_grad_(True)
             found["adversarial"] = losses.adversarial_loss(fake)
@@ -123,7 +117,7 @@ class Learner:
                         made = self._reconstruct(self.codec, *crops, True)
                 assert made.wave is not None
                 with self._accumulating(self.shared_discriminators, part):
-                    with self._autocast():
+                    with autocast(self.accelerator.device, self.precision):
                         real, fake = self.shared_discriminators(crops[0], made.wave.detach())
                     loss = losses.discriminator_loss(real, fake)
                     self._backward("discriminator", loss)

@@ -113,6 +113,13 @@ class Trainer:
             worker_init_fn=_ignore_signals,
         )
 
+    def _open_curves(self) -> None:
+        # TensorBoard reads its files in order of name, and a name starts with the time in seconds.
+        if (self.expdir / "tensorboard").exists():
+            time.sleep(1.001 - time.time() % 1)
+        purge = {"tensorboard": {"purge_step": self.step + 1}}
+        self.accelerator.init_trackers("tensorboard", init_kwargs=purge)
+
     def _report(self, group: str, values: dict[str, float], bar: tqdm) -> None:
         self.accelerator.log(
             {f"{group}/{name}": value for name, value in values.items()}, self.step
@@ -190,8 +197,7 @@ class Trainer:
             if main:
                 recipe = yaml.safe_dump(self.recipe.model_dump(mode="json"))
                 write_text(self.expdir / "recipe.yaml", recipe)
-            purge = {"tensorboard": {"purge_step": self.step + 1}}
-            accelerator.init_trackers("tensorboard", init_kwargs=purge)
+            self._open_curves()
             for tracker in accelerator.trackers:
                 stack.callback(tracker.finish)
             bar = tqdm(initial=self.step, total=self.config.steps, disable=None if main else True)
