@@ -1,6 +1,7 @@
 """Hub cards from the templates in hub/templates."""
 
 import re
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -24,8 +25,8 @@ def _code_block(text: str) -> Verbatim:
     return Verbatim("\n".join(f"    {line}" for line in text.splitlines()))
 
 
-def render_card(template: str, metadata: dict[str, Any], **values: Any) -> str:
-    """YAML metadata, then Markdown in which every value stays text."""
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HUB / "templates"),
         finalize=_as_text,
@@ -34,5 +35,10 @@ def render_card(template: str, metadata: dict[str, Any], **values: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["code_block"] = _code_block
-    body = environment.get_template(template).render(**values)
+    return environment
+
+
+def render_card(template: str, metadata: dict[str, Any], **values: Any) -> str:
+    """YAML metadata, then Markdown in which every value stays text."""
+    body = _environment().get_template(template).render(**values)
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n{body}"

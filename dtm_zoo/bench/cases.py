@@ -24,19 +24,23 @@ from dtm_zoo.selectors.ple import neighbour_distances
 from dtm_zoo.tokens import Tokens
 
 RATE, PEER, PEER_RATE = 16_000, "Mimi in transformers", 24_000
-CORPUS_SECONDS = 200
+CORPUS_SECONDS = 600
 
 
-def useful_operations(codec: DTMCodec, parts: Sequence[str], tokens_a_second: float) -> float:
-    """Floating-point operations in an audio-second of these stacks: weights, and the window."""
-    config, total = codec.config, 0.0
-    for part in parts:
-        shape, stack = getattr(config, part), getattr(codec, part)
-        weights = sum(w.numel() for w in stack.parameters() if w.dim() == 2)
-        attention = shape.layers * 2 * (shape.window + 1) * config.width if shape.window else 0
-        rows = config.frame_rate if part.startswith("dense") else tokens_a_second
-        total += 2 * (weights + attention) * rows
-    return total
+def useful_operations(codec: DTMCodec, side: str) -> float:
+    """Floating-point operations in an audio-second of the `encoder` or the `decoder`: each weight
+    of a matrix or convolution once for each row that it serves, and attention within its window."""
+    config, stem, head = codec.config, codec.stem, codec.head
+    rows = {f"dense_{side}": config.frame_rate, f"packed_{side}": config.token_rate}
+    layers = [(getattr(codec, part), rate) for part, rate in rows.items()]
+    layers.append(((stem if side == "encoder" else head).project, config.sample_rate / config.hop))
+    if config.spectrum == "complex":
+        layers.append((stem.downsample if side == "encoder" else head.upsample, config.frame_rate))
+    total = sum(w.numel() * rate for part, rate in layers for w in part.parameters() if w.dim() > 1)
+    for part, rate in rows.items():
+        shape = getattr(config, part)
+        total += shape.layers * 2 * (shape.window + 1) * config.width * rate if shape.window else 0
+    return 2 * total
 
 
 def changed_share(ours: Sequence[Tokens], theirs: Sequence[Tokens]) -> float:
@@ -115,7 +119,7 @@ class Suite:
         peak = self._add("matrix product", lambda: [best() for _ in range(4)], 8 * size**3 / 1e9)
         peak.unit, rate = "GFLOP/s", codec.config.token_rate
         for side, case in zip(("encoder", "decoder"), self._codec(codec, rate), strict=True):
-            work = useful_operations(codec, [f"dense_{side}", f"packed_{side}"], rate) / 1e9
+            work = useful_operations(codec, side) / 1e9
             self.ratios.append((f"{case.name}, share of the matrix rate", case, peak, work))
 
     def add_overheads(self, codec: DTMCodec, long_minutes: int) -> None:
@@ -132,8 +136,10 @@ class Suite:
         def corpus() -> None:
             tokenize(folder, tempfile.mkdtemp(dir=self.scratch), codec)
 
+        same = partial(codec.encode, copies * list(self.waves), RATE)
+        alone = self._add("encode the same clips from memory", same, copies * self.seconds)
         tool = self._add("tokenize FLAC files", corpus, copies * self.seconds)
-        self.ratios.append(("tokenize, over the bare encoder", tool, bare, 1))
+        self.ratios.append(("tokenize, over the bare encoder", tool, alone, 1))
 
         files = []
         for minutes in (1, long_minutes):

@@ -1,9 +1,11 @@
 """Many short clips through the DTM network at once, end to end and without padding.
 
-A GPU needs this to be busy. The host waits for it twice a batch: for PLE, and for the codes.
+A GPU needs this to be busy. While encoding, the host waits for it only to run PLE: the next batch
+is read and uploaded while the packed encoder still works on this one.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,14 +39,28 @@ def _groups(items: Iterable[Item], frames: Callable[[Item], int | None]) -> Iter
         yield group
 
 
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
 def _sent(values: Tensor, device: torch.device) -> Tensor:
-    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+    """On CUDA the copy has a stream of its own, so it runs beside the kernels already queued."""
+    if device.type != "cuda":
+        return values.to(device)
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        sent = values.pin_memory().to(device, non_blocking=True)
+    working.wait_stream(copying)
+    sent.record_stream(working)
+    return sent
 
 
 def _encode_batch(
     network: DTMNetwork, waves: Sequence[Wave], select: Callable[[Distances, int], Mask]
 ) -> list[tuple[Tensor, Tensor]]:
-    """Codes and durations of each clip. `select` gets a clip's distances and its samples."""
+    """Each clip's codes, still on the device, and durations. `select` gets a clip's distances and
+    its samples."""
     hop, device = network.config.frame_samples, network.stem.stft.window.device
     audio = _sent(torch.from_numpy(np.concatenate(waves)), device).split(list(map(len, waves)))
     stems = [network.stem(F.pad(wave, (0, -len(wave) % hop))[None])[0] for wave in audio]
@@ -58,7 +74,7 @@ def _encode_batch(
         masks.append(select(distances, len(wave)))
     durations, counts = run_lengths(np.concatenate(masks)), [int(mask.sum()) for mask in masks]
     sent = _sent(durations, device)
-    codes = network.quantize(network.pack(dense, sent), sent, counts).codes.cpu()
+    codes = network.quantize(network.pack(dense, sent), sent, counts).codes
     return list(zip(codes.split(counts), durations.split(counts), strict=True))
 
 
@@ -85,17 +101,22 @@ def encode_packed(
     alone: Callable[[Blocks], Tokens],
 ) -> list[Tokens]:
     """A clip of more than `longest` frames is left to `alone`."""
-    encoded: list[Tokens] = []
+    encoded: dict[int, Tokens] = {}
+    waiting: list[tuple[int, int, Tensor, Tensor]] = []
     loaded = (read_if_short(blocks(), longest * space.frame_samples) for blocks in clips)
     for waves in _groups(loaded, lambda wave: None if wave is None else space.frames(len(wave))):
+        first = len(encoded) + len(waiting)
         if waves[0] is None:
-            encoded.append(alone(clips[len(encoded)]))
+            encoded[first] = alone(clips[first])
             continue
-        for wave, (codes, durations) in zip(
-            waves, _encode_batch(network, waves, select), strict=True
-        ):
-            encoded.append(Tokens(codes, durations, len(wave), space=space))
-    return encoded
+        for index, made in enumerate(_encode_batch(network, waves, select)):
+            waiting.append((first + index, len(waves[index]), *made))
+    if waiting:
+        on_device = [codes for _, _, codes, _ in waiting]
+        fetched = torch.cat(on_device).cpu().split(list(map(len, on_device)))
+        for (index, samples, _, durations), codes in zip(waiting, fetched, strict=True):
+            encoded[index] = Tokens(codes, durations, samples, space=space)
+    return [encoded[index] for index in range(len(clips))]
 
 
 def decode_packed(

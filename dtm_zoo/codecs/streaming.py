@@ -45,9 +45,11 @@ class Steps:
         self.last: Tensor | None = None
 
     def __call__(self, frames: Tensor) -> Distances:
-        joined = torch.cat([frames[:1] if self.last is None else self.last, frames])
+        distances = neighbour_distances(frames)
+        if self.last is not None:
+            distances[0] = neighbour_distances(torch.cat([self.last, frames[:1]]))[1]
         self.last = frames[-1:]
-        return neighbour_distances(joined)[1:]
+        return distances
 
 
 class DensePass:

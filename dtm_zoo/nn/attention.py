@@ -1,5 +1,6 @@
 """Sliding-window attention over many sequences laid end to end, linear in length everywhere."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -28,35 +29,42 @@ def rotate(x: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
 
 
-def _with_neighbours(blocks: Tensor, fill: int = 0) -> Tensor:
-    """Join each block to the two beside it: [blocks, ..., size, dim] -> [..., 3 * size, dim]."""
-    padded = F.pad(blocks, (0, 0) * (blocks.dim() - 1) + (1, 1), value=fill)
+def block_size(reach: int, device: torch.device) -> int:
+    """Short blocks waste the least work outside the window; long ones have a faster backward."""
+    inferring = device.type == "cpu" and not torch.is_grad_enabled()
+    return math.gcd(reach, 16) if inferring else reach or 32
+
+
+def _windows(x: Tensor, block: int, reach: int, fill: int = 0) -> Tensor:
+    """Each block with `reach` rows on each side: [rows, a, b] -> [blocks, a, keys, b]."""
+    if block < reach:  # Overlapping views, so nothing is copied twice.
+        padded = F.pad(x, (0, 0, 0, 0, reach, reach), value=fill)
+        return padded.unfold(0, block + 2 * reach, block).mT
+    blocks = x.unflatten(0, (-1, block)).transpose(1, 2)
+    padded = F.pad(blocks, (0, 0, 0, 0, 0, 0, 1, 1), value=fill)
     return torch.cat([padded[:-2], padded[1:-1], padded[2:]], dim=-2)
 
 
 class Blockwise(NamedTuple):
-    """Each block of `reach` rows attends to itself and its two neighbours, under a mask."""
+    """Each block of rows attends to itself and `reach` rows on each side, under a mask."""
 
     bias: Tensor
-    """[blocks, 1, reach, 3 * reach]: 0 where a row may see a key, and -inf elsewhere."""
+    """[blocks, 1, block, block + 2 * reach]: 0 where a row may see a key, and -inf elsewhere."""
 
     @classmethod
     def of(cls, owners: Tensor, reach: int) -> "Blockwise":
-        blocks = owners.view(-1, reach, 1)
-        offsets = torch.arange(-reach, 2 * reach, device=owners.device)
-        near = (offsets - offsets[reach : 2 * reach, None]).abs() <= reach
-        allowed = near & (blocks == _with_neighbours(blocks, fill=-2).mT)
-        return cls(torch.where(allowed, 0.0, -torch.inf)[:, None])
+        block = block_size(reach, owners.device)
+        offsets = torch.arange(-reach, block + reach, device=owners.device)
+        near = (offsets - offsets[reach : reach + block, None]).abs() <= reach
+        keys = _windows(owners[:, None, None], block, reach, fill=-2).mT
+        return cls(torch.where(near & (owners.view(-1, 1, block, 1) == keys), 0.0, -torch.inf))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """All of [rows, heads, head_dim], as is the result."""
         bias = self.bias
-        blocks, _, reach, _ = bias.shape
-        query, key, value = (
-            x.to(value.dtype).unflatten(0, (blocks, reach)).transpose(1, 2)
-            for x in (query, key, value)
-        )
-        key, value = _with_neighbours(key), _with_neighbours(value)
+        blocks, _, block, keys = bias.shape
+        query = query.to(value.dtype).unflatten(0, (blocks, block)).transpose(1, 2)
+        key, value = (_windows(x.to(value.dtype), block, (keys - block) // 2) for x in (key, value))
         if query.is_cpu and query.requires_grad:  # The fused CPU kernel has a slow backward pass.
             mixed = (query @ key.mT * query.shape[-1] ** -0.5 + bias).softmax(-1) @ value
         else:

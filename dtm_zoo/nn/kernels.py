@@ -35,7 +35,7 @@ def swiglu(x: Tensor, weight: Tensor) -> Tensor:
     if _uses_onednn(x):
         gate, value = weight.chunk(2)
         gated = torch.ops.mkldnn._linear_pointwise(x, gate, None, "swish", [], "")
-        return torch.ops.mkldnn._linear_pointwise.binary(x, gated, value, None, "mul")
+        return gated.mul_(project(x, value))
     gate, value = F.linear(x, weight).chunk(2, dim=-1)
     return F.silu(gate) * value
 

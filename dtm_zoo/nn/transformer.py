@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dtm_zoo.nn.attention import Blockwise, Fused, plan_attention, rope_angles, rotate
+from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, rope_angles, rotate
 from dtm_zoo.nn.kernels import Linear, depthwise_conv, swiglu
 
 
@@ -93,6 +93,7 @@ class Stack(nn.Module):
         super().__init__()
         self.reach, self.gap, self.head_dim = window // 2, kernel // 2, width // heads
         self.block_rows = self.reach or 32
+        """A multiple of every block that attention uses."""
         self.context = layers * (self.reach + self.gap)
         """Rows on each side that can change an output row."""
         self.blocks = nn.ModuleList(
@@ -115,7 +116,7 @@ class Stack(nn.Module):
         rank = torch.arange(len(x))
         slots = rank + owner * self.gap
         rows = len(x) + self.gap * (len(lengths) - 1)
-        rows += -rows % self.block_rows
+        rows += -rows % block_size(self.reach, x.device)
         owners = torch.full((rows,), -1).index_copy(0, slots, owner)
         angles = plan = None
         if self.reach:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dtm_zoo.errors import InputError
+from dtm_zoo.selectors.ple import cosine_distances
 
 Starts = NDArray[np.int64]
 Result = TypeVar("Result")
@@ -39,17 +40,8 @@ class Frames:
 
     @cached_property
     def distances(self) -> NDArray[np.float64]:
-        """d_0 = 0 and d_t = 1 - cos(x_{t-1}, x_t), [frames]. Two zero vectors are alike."""
-        scale = self.norms[1:] * self.norms[:-1]
-        distances = np.zeros(len(self))
-        dots = np.vecdot(self.features[1:], self.features[:-1])
-        if np.count_nonzero(scale) == len(scale):
-            np.subtract(1, dots / scale, out=distances[1:])
-        else:
-            silent = self.norms == 0
-            distances[1:] = 1 - dots / np.where(scale, scale, 1) - (silent[1:] & silent[:-1])
-        distances[distances < 1e-12] = 0
-        return distances
+        """PLE's steps, [frames]."""
+        return cosine_distances(self.norms, np.vecdot(self.features[1:], self.features[:-1]))
 
     def shared(self, compute: Callable[["Frames"], Result]) -> Result:
         """`compute(self)`, done once however many thresholds are tried."""

@@ -1,19 +1,36 @@
 """Path Length Equalization: cut wherever the features have travelled another `tau`."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 Distances = NDArray[np.float64]
 
 
+def cosine_distances(norms: Distances, dots: NDArray[np.float32]) -> Distances:
+    """d_0 = 0 and d_t = 1 - cos(x_{t-1}, x_t), from each frame's length [..., frames] and its dot
+    product with the next. Two zero vectors are alike."""
+    scale, distances = norms[..., 1:] * norms[..., :-1], np.zeros(norms.shape)
+    if np.count_nonzero(scale) == scale.size:
+        np.subtract(1, dots / scale, out=distances[..., 1:])
+    else:
+        both_zero = norms[..., 1:] + norms[..., :-1] == 0
+        distances[..., 1:] = 1 - dots / np.where(scale, scale, 1) - both_zero
+    distances[distances < 1e-12] = 0
+    return distances
+
+
+def _dots(a: Tensor, b: Tensor) -> NDArray[np.float32]:
+    if a.is_cpu:  # NumPy needs no array of the products.
+        return np.vecdot(a.numpy(), b.numpy())
+    return (a * b).sum(-1).numpy(force=True)
+
+
 def neighbour_distances(features: Tensor) -> Distances:
-    """d_0 = 0 and d_t = 1 - cos(x_t, x_{t-1}): [..., frames, dim] -> [..., frames]."""
-    unit = torch.nn.functional.normalize(features.detach().float(), dim=-1)
-    # Half the squared chord equals 1 - cos, and is exactly 0 between equal frames.
-    steps = (unit[..., 1:, :] - unit[..., :-1, :]).square().sum(-1) / 2
-    return torch.nn.functional.pad(steps, (1, 0)).cpu().numpy().astype(np.float64)
+    """PLE's steps: [..., frames, dim] -> [..., frames]."""
+    x = features.detach().float()
+    norms = np.sqrt(_dots(x, x), dtype=np.float64)
+    return cosine_distances(norms, _dots(x[..., 1:, :], x[..., :-1, :]))
 
 
 def crossings(path: Distances, tau: float) -> NDArray[np.bool_]:
