@@ -116,4 +116,8 @@ def test_zoo_models_are_small_and_their_cards_current(tmp_path):
             folder / "README.md"
         ).read_text()
         card = ModelCard.load(folder / "README.md").data
-        assert (card.library_name, card.license) == ("dtm-zoo", "cc-by-4.0")
+        assert (card.license, card.model_name) == ("cc-by-4.0", folder.name)
+        assert {"PESQ", "STOI", "WER"} <= {result.metric_type for result in card.eval_results}
+    for name in list_models():
+        card = ModelCard.load(ROOT / "hub" / name / "README.md").data
+        assert (card.library_name, card.pipeline_tag) == ("dtm-zoo", "audio-to-audio")

@@ -216,9 +216,11 @@ def test_fine_tuning_starts_from_an_export(
         (model / "discriminator.safetensors").unlink()
     settings = [f"train.init_from={model}", "train.steps=1", "train.freeze_encoder=true"]
     cli(*job(tuned, *settings))
-    cli("export", tuned, tuned / "model", "--dev", librispeech / "dev", "--no-half")
+    cli("export", tuned, tuned / "model", "--dev", librispeech / "test", "--no-half")
     before, after = load(model), load(tuned / "model")
-    assert after.space == before.space
+    assert (after.space, after.tau) == (before.space, before.tau)
+    second = "--tag debug-2 --train_args 'train.steps=1 train.freeze_encoder=true train.init_from="
+    assert f"{second}egs/librispeech/exp/debug/model'" in (tuned / "model/README.md").read_text()
     assert 0 < (after.unpack.mask - before.unpack.mask).abs().max() < 0.001
     assert [run["steps"] for run in after.history] == [6, 1]
     assert str(tmp_path) not in (tuned / "model" / "config.json").read_text()

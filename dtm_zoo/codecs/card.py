@@ -1,6 +1,7 @@
 """A model's Hub card, generated from its config and its scores."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,23 @@ from dtm_zoo.templating import render_card
 LIBRISPEECH_SETS = ("train-clean-", "train-other-", "train-pool", "dev-clean", "dev-other")
 
 
-def _command(run: dict[str, Any]) -> str:
-    words = ["egs/librispeech/run.sh", "--stage", "3", "--recipe", run["recipe"]]
-    words += ["--train_set", " ".join(run["sets"])]
-    if run["overrides"]:
-        words += ["--train_args", shlex.join(run["overrides"])]
-    return shlex.join(words)
+def _with_commands(history: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each run gets a folder of its own, and starts from the export of the one before it."""
+    folders: list[str] = []
+    for run in history:
+        words = ["egs/librispeech/run.sh", "--stage", "3", "--recipe", run["recipe"]]
+        words += ["--train_set", " ".join(run["sets"])]
+        folder, overrides = run["recipe"], run["overrides"]
+        if folder in folders:
+            folder += f"-{len(folders) + 1}"
+            words += ["--tag", folder]
+        if folders:
+            overrides = [one for one in overrides if not one.startswith("train.init_from=")]
+            overrides.append(f"train.init_from=egs/librispeech/exp/{folders[-1]}/model")
+        if overrides:
+            words += ["--train_args", shlex.join(overrides)]
+        folders.append(folder)
+        yield run | {"command": shlex.join(words)}
 
 
 def _scores(folder: Path) -> dict[str, Any]:
@@ -66,7 +78,7 @@ def write_card(folder: Path) -> None:
         metadata,
         info=info,
         base_model=metadata.get("base_model"),
-        runs=[run | {"command": _command(run)} for run in info.history],
+        runs=list(_with_commands(info.history)),
         sets=sets,
         librispeech=librispeech,
         scores=scores,

@@ -35,7 +35,7 @@ class TrainConfig(Settings):
     init_from: str | None = None
     """An exported model to start from."""
     freeze_encoder: bool = False
-    """Train the decoder alone, which keeps the token space."""
+    """Train the decoder alone, which keeps the token space and tau."""
     varied_rate: Share = 0
     """Share of crops that get a random keep ratio from `varied_keep_ratios` instead of tau."""
     varied_keep_ratios: tuple[Share, Share] = (0.22, 0.85)

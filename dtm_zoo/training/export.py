@@ -19,12 +19,15 @@ def export(expdir: Path, out: Path, dev_source: str, name: str | None, half: boo
     state = load_checkpoint(expdir)
     if state is None:
         raise InputError(f"{expdir}: no checkpoint here; run stage 3 (dtm-zoo train)")
-    trainee, _ = initial_networks(stored_recipe(expdir, state["settings"]), resuming=True)
+    recipe = stored_recipe(expdir, state["settings"])
+    trainee, _ = initial_networks(recipe, resuming=True)
     trainee.weights.load_state_dict({k: v.half() if half else v for k, v in state["codec"].items()})
     codec = trainee.codec.eval()
     codec.history = state["history"]
     codec.name = name or codec.history[-1]["recipe"]
-    if isinstance(codec, DTMCodec) and not codec.config.stride:
+    if isinstance(codec, DTMCodec) and recipe.train.freeze_encoder and recipe.train.init_from:
+        codec.tau = state["controller"]["tau"]  # The first model's, so that no token changes.
+    elif isinstance(codec, DTMCodec) and not codec.config.stride:
         log.info("tau is %.4g", codec.calibrate([one.clip() for one in read_source(dev_source)]))
     codec.save_pretrained(out, half=half)
     if state["discriminator"]:

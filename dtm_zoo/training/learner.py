@@ -139,7 +139,7 @@ class Learner:
         pooled = self.accelerator.reduce(torch.stack(list(totals.values())), "sum")
         means = dict(zip(totals, (pooled / self.accelerator.num_processes).tolist(), strict=True))
         if "masked" in means:
-            if updated:
+            if updated and not self.recipe.train.freeze_encoder:
                 self.controller.update(means["masked"])
             means["tau"] = self.controller.tau
         return means | {"skipped": float(not updated)}

@@ -144,6 +144,8 @@ class Trainer:
             audio = self.config.batch_size * self.config.crop_seconds
             means["audio_seconds_per_second"] = audio / means["seconds"]
             means["waiting"] /= means["seconds"]
+            if self.accelerator.device.type == "cuda":
+                means["peak_gpu_mb"] = torch.cuda.max_memory_allocated() / 1e6
             self._report("train", means, bar)
 
     def _validate(self, bar: tqdm) -> None:
