@@ -7,7 +7,7 @@ import sys
 import typer
 
 from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
-from dtm_zoo.errors import InputError
+from dtm_zoo.errors import InputError, needs_extra
 
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),
@@ -37,7 +37,7 @@ def _explain(error: Exception) -> str:
         extra = next((name for name, packages in EXTRAS.items() if package in packages), None)
         if extra is None:
             raise error
-        return f"this needs {package}; in a clone of dtm-zoo, run: pip install '.[{extra}]'"
+        return needs_extra("this", package, extra)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -18,7 +18,7 @@ from dtm_zoo.codecs.card import write_card
 from dtm_zoo.codecs.config import MergingConfig
 from dtm_zoo.codecs.spans import Cutting, Window
 from dtm_zoo.codecs.weights import load_weights, save_weights
-from dtm_zoo.errors import InputError
+from dtm_zoo.errors import InputError, needs_extra
 from dtm_zoo.files import public_name, write_json
 from dtm_zoo.piecewise import pieces
 from dtm_zoo.selectors import Frames
@@ -37,10 +37,7 @@ def _load_backbone(config: MergingConfig, **hub_options: Any) -> Backbone:
             return Mimi.load(config.weights, **hub_options)
         from dtm_zoo.backbones.flexicodec import Flexi
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"{config.backbone} needs {error.name}; in a clone of dtm-zoo, run: "
-            f"pip install '.[{config.backbone}]'"
-        ) from None
+        raise InputError(needs_extra(config.backbone, error.name, config.backbone)) from None
     return Flexi.load(config.weights, **hub_options)
 
 

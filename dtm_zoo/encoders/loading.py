@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dtm_zoo import hub
 from dtm_zoo.encoders.base import Encoder
-from dtm_zoo.errors import InputError
+from dtm_zoo.errors import InputError, needs_extra
 
 WAV2VEC_TYPES = ("wav2vec2", "hubert", "wavlm")
 
@@ -15,7 +15,7 @@ def load_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Enco
         try:
             from dtm_zoo.encoders.sensevoice import FILES, SenseVoice
         except ModuleNotFoundError:
-            raise InputError(f"{name}: needs funasr: pip install '.[sensevoice]'") from None
+            raise InputError(needs_extra(name, "funasr", "sensevoice")) from None
         folder = Path(name) if Path(name).is_dir() else hub.download(name, "model", FILES)
         return SenseVoice(folder, device)
 
