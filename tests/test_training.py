@@ -228,6 +228,19 @@ def test_fine_tuning_starts_from_an_export(
     assert all(map(torch.equal, *(judge.values() for judge in judges))) == with_discriminator
 
 
+def test_a_twin_starts_from_its_sibling_by_splitting_each_code(tmp_path, job, codec):
+    settings = ["train.init_from=vfr-ple-small", "train.steps=1", "train.batch_size=1"]
+    settings += ["train.compile=false", "train.valid_utterances=1", "train.crop_seconds=0.5"]
+    cli(*job(tmp_path, *settings, recipe="ffr-small"))
+    weights = load_checkpoint(tmp_path)["codec"]
+    torch.testing.assert_close(weights["unpack.mask"], codec.unpack.mask, rtol=0, atol=0.001)
+    children = weights["quantizer.codebook"].unflatten(0, (4, -1))
+    likeness = torch.cosine_similarity(children, codec.quantizer.codebook, dim=-1)
+    assert 0.97 < likeness.mean() < 0.99
+    smaller = job(tmp_path / "smaller", *settings, "model.quantizer.bits=8", recipe="ffr-small")
+    assert "quantizer.codebook is [16384, 8], not [256, 8]" in refused(*smaller)
+
+
 RANKS = """
 import os, sys, torch
 from dtm_zoo.cli import main

@@ -56,6 +56,12 @@ class VQ(Quantizer):
     def points(self, codes: Tensor) -> Tensor:
         return F.embedding(codes, self.codebook)
 
+    def split(self, size: int) -> None:
+        """Grow to `size` codes, by scattering copies of each over its own neighbourhood."""
+        codes = self.codebook.detach().repeat(size // len(self.codebook), 1)
+        reach = 0.2 * codes.square().mean(1, keepdim=True).sqrt()
+        self.codebook = nn.Parameter(codes + reach * torch.randn_like(codes))
+
     def nearest(self, latent: Tensor) -> Tensor:
         directions = F.normalize(self.codebook.detach(), dim=1).T.contiguous()
         if not latent.is_cpu:

@@ -13,6 +13,7 @@ from dtm_zoo.codecs.merging import MergingCodec
 from dtm_zoo.codecs.weights import load_weights
 from dtm_zoo.corpus import Utterance, read_source
 from dtm_zoo.errors import InputError
+from dtm_zoo.nn.quantizers import VQ
 from dtm_zoo.recipes import differences, recipe_name
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
@@ -52,6 +53,19 @@ def held_out(source: str, caches: Sequence[Cache], limit: int) -> list[Utterance
     return chosen
 
 
+def _start_from(codec: DTMCodec, folder: Path) -> None:
+    """A smaller codebook is split, so that a fixed-rate twin can start from its sibling."""
+    info, quantizer = zoo.read_dtm_info(folder), codec.quantizer
+    stored, wanted = 2**info.model.quantizer.bits, 2**codec.config.quantizer.bits
+    if isinstance(quantizer, VQ) and stored < wanted:
+        quantizer.codebook = torch.nn.Parameter(quantizer.codebook[:stored])
+        load_weights(codec, folder / zoo.WEIGHTS)
+        quantizer.split(wanted)
+    else:
+        load_weights(codec, folder / zoo.WEIGHTS)
+    codec.tau, codec.history = info.tau, info.history
+
+
 def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
     if recipe.merging:
         merging = load(start or recipe.merging.model)
@@ -60,9 +74,7 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
         return MergingTrainee(merging, recipe.merging, recipe.train.seed)
     codec = DTMCodec(recipe.model)
     if start:
-        info = zoo.read_dtm_info(start)
-        load_weights(codec, start / zoo.WEIGHTS)
-        codec.tau, codec.history = info.tau, info.history
+        _start_from(codec, start)
     return DTMTrainee(codec, recipe.train)
 
 
