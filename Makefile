@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEER ?= none
 BIN = .venv/bin
 
 .PHONY: demo test lint test-gpu test-extras
@@ -14,11 +15,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The CUDA kernels against the plain reference, then their speed.
+# The CUDA kernels against the plain reference, then their speed. PEER=kyutai/mimi downloads the peer.
 test-gpu: .venv/.dev
 	$(BIN)/pytest -rs tests/test_attention.py
 	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
-		$(BIN)/dtm-zoo bench $(SOURCE) --limit 256 --recipe vfr-ple --dtype bfloat16; fi
+		$(BIN)/dtm-zoo bench --copies 200 --peer $(PEER) --recipe vfr-ple --dtype bfloat16; fi
 
 # FlexiCodec pins an old protobuf, so it gets an environment of its own.
 test-extras:

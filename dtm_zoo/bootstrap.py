@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES, MOST_GROUPS = 2000, 5000
+INTERVALS = "Brackets hold 95% bootstrap intervals over speakers (or utterances, without two)."
 
 
 class Estimate(NamedTuple):

@@ -31,7 +31,10 @@ in_stage() { ((stage <= $1 && $1 <= stop_stage)) && echo "Stage $1: $2" >&2; }
 
 needs() { [[ -e "$1" ]] || die "$1 is missing; run stage $2 first, with the same options"; }
 
-dtm_zoo() { "$PYTHON" -m dtm_zoo "$@"; }
+# Status 3 means that bad files were skipped. The script goes on, and ends with that status.
+skipped=0
+trap 'exit $(($? ? $? : skipped))' EXIT
+dtm_zoo() { "$PYTHON" -m dtm_zoo "$@" || { local status=$?; ((status == 3)) || return $status; skipped=3; }; }
 
 gpus() { echo "${ngpu:-$( (nvidia-smi -L 2>/dev/null || true) | grep -c '^GPU' || true)}"; }
 

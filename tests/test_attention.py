@@ -44,9 +44,9 @@ def assert_agrees(plan_for, lengths, reach, device="cpu", dtype=torch.float32, a
         assert torch.allclose(ours, theirs, atol=atol)
 
 
-@given(LENGTHS, st.sampled_from([1, 4, 16]))
+@given(LENGTHS, st.sampled_from([1, 4, 16, 32, 64]))
 def test_blockwise_attention_agrees_forward_and_backward(lengths, reach):
-    assert_agrees(Blockwise.of, lengths, reach)
+    assert_agrees(Blockwise.of, [length * max(reach // 16, 1) for length in lengths], reach)
 
 
 @given(LENGTHS)

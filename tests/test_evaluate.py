@@ -9,13 +9,14 @@ import pytest
 import tiny_models
 import torch
 import torchaudio
+from safetensors.torch import load_file, save_file
 from support import RATE, SAMPLES, cli, refused
 
 from dtm_zoo import DTMCodec
 from dtm_zoo.audio import read_audio, write_audio
 from dtm_zoo.bootstrap import paired, pooled
 from dtm_zoo.corpus import read_source
-from dtm_zoo.evaluation.judges import Judge, squim_judge
+from dtm_zoo.evaluation.judges import Bench, Judge, load_judges, squim_judge
 from dtm_zoo.evaluation.scoring import score
 from dtm_zoo.evaluation.systems import CodecSystem, Originals
 from dtm_zoo.evaluation.verdicts import score_pesq
@@ -105,6 +106,56 @@ def test_pesq_survives_long_audio_and_a_crash(tmp_path, speech):
         {"counts": {"x": (1, 1)}},
         {"unscored": "the judge crashed"},
     ]
+    assert "crashed" not in (tmp_path / "verdicts.jsonl").read_text()
+
+
+def test_judges_of_one_name_keep_their_own_verdicts(tmp_path):
+    first, second = (
+        tiny_models.wav2vec(tmp_path / run / "final", "wavlm", "ForXVector") for run in "ab"
+    )
+    weights = load_file(second / "model.safetensors")
+    weights["feature_extractor.bias"] += 1
+    save_file(weights, second / "model.safetensors")
+
+    def similarities(*folders):
+        judges = [word for folder in folders for word in ("--judge", f"wavlm:{folder}")]
+        ours = evaluate(SAMPLES / "austen-0880.flac", tmp_path / "out", *judges)[0]["scores"][1]
+        return [cell["value"] for name, cell in ours.items() if name.startswith("speaker")]
+
+    alone = similarities(first) + similarities(second)
+    assert alone[0] != alone[1]
+    assert similarities(first, second) == alone
+
+
+def test_a_language_is_taken_as_users_type_it():
+    def whisper(language):
+        return load_judges(["asr:openai/whisper-tiny"], Bench(language=language))
+
+    assert {Bench(language=typed).language_code for typed in ("DE", "de-DE", "German")} == {"de"}
+    assert len({whisper(language)[0][0].identity for language in ("de", "fr")}) == 2
+    assert "does not know the language 'xx'" in str(whisper("xx")[1])
+
+
+def test_an_export_is_told_from_the_zoo_model_of_its_name(tmp_path, codec):
+    codec.save_pretrained(tmp_path / "mine")
+    source, names = SAMPLES / "austen-0880.flac", [str(tmp_path / "mine"), "vfr-ple-small"]
+    models = ["--model", names[0], "--model", names[1]]
+    results, _ = evaluate(source, tmp_path / "out", "--judge", "mel", *models)
+    assert [row["system"] for row in results["tokens"]] == names
+    cli("mushra", source, tmp_path / "test", *models)
+    assert (tmp_path / "test" / "key.csv").read_text().count("trial1") == 3
+    timed = cli("bench", source, *models, "--peer", "none", "--rounds", 1, "--copies", 2).out
+    assert all(f"{name}, decode" in timed for name in names)
+
+
+def test_a_reconstruction_goes_only_to_its_own_original(tmp_path, speech):
+    for path in ("in/a/001", "in/b/001", "in/foo", "theirs/a/001", "theirs/foo"):
+        write_audio(tmp_path / f"{path}.wav", [speech], RATE)
+    (tmp_path / "in.csv").write_text("id,audio\nutt1,in/foo.wav\n")
+    options = ["--judge", "mel", "--reconstructions", tmp_path / "theirs"]
+    evaluate(tmp_path / "in.csv", tmp_path / "out", *options)
+    results, _ = evaluate(tmp_path / "in", tmp_path / "out", *options, status=3)
+    assert [(row["scored"], row["why"]) for row in results["not_scored"]] == [(2, "bad file")]
 
 
 def test_a_changed_decoder_is_scored_anew(tmp_path, samples):

@@ -14,6 +14,7 @@ from dtm_zoo.integrations import pipelines
 from dtm_zoo.integrations.hf_datasets import Tokenize
 
 ECAPA = """
+__set_seed: !apply:torch.manual_seed [0]
 compute_features: !new:speechbrain.lobes.features.Fbank {n_mels: 8}
 mean_var_norm: !new:speechbrain.processing.features.InputNormalization {norm_type: sentence}
 embedding_model: !new:speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN
@@ -121,17 +122,12 @@ def test_the_mls_recipe_scores_by_language(tmp_path):
     (folder.parents[2] / "transcripts.txt").write_text(
         "1_2_000000\ter war kein böser junger mann\n"
     )
-    options = [
-        "--datadir",
-        tmp_path,
-        "--expdir",
-        tmp_path,
-        "--asr",
-        "openai/whisper-tiny",
-        "--nj",
-        1,
-    ]
-    assert "== german" in run(ROOT / "egs/mls/run.sh", *options).stdout
+    (folder / "1_2_000001.flac").write_text("A bad file ends neither its language nor the recipe.")
+    (tmp_path / "mls_polish" / "test").mkdir(parents=True)
+    shutil.copy(SAMPLES / "austen-0880.flac", tmp_path / "mls_polish" / "test")
+    options = ["--datadir", tmp_path, "--expdir", tmp_path, "--asr", "openai/whisper-tiny"]
+    run(ROOT / "egs/mls/run.sh", *options, "--nj", 1, status=3)
+    assert (tmp_path / "polish" / "results.json").is_file()
     results = json.loads((tmp_path / "german" / "results.json").read_text())
     assert "basic text normaliser" in results["judges"]["WER"]
     assert results["scores"][1]["WER"]["value"] > 0

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dtm_zoo.asr.model import Transcriber
-from dtm_zoo.bootstrap import paired, pooled, resampling_groups
+from dtm_zoo.bootstrap import INTERVALS, paired, pooled, resampling_groups
 from dtm_zoo.errors import InputError
 from dtm_zoo.report.tables import Cell, Table
 from dtm_zoo.text import ErrorCounter
@@ -65,5 +65,5 @@ def score(
             lines.append(
                 [f"rise with {name}", paired(_losses(model, wrong, texts, batch_size), own, groups)]
             )
-    note = f"After {count.description}. Brackets hold 95% bootstrap intervals over speakers."
+    note = f"After {count.description}. {INTERVALS}"
     return Table(f"{len(errors)} utterances", ["measure", "value"], lines, note)

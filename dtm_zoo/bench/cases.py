@@ -63,6 +63,7 @@ class Suite:
         self.waves, self.device, self.dtype, self.scratch = waves, device, dtype, scratch
         self.seconds = sum(map(len, waves)) / RATE
         self.cases: dict[str, Case] = {}
+        self.peer: dict[str, Case] = {}
         self.ratios: list[tuple[str, Case, Case, float]] = []
         """A name, two cases, and a factor on the first's rate over the second's."""
 
@@ -99,18 +100,19 @@ class Suite:
             "encode": {size: partial(encode, size) for size in sizes},
             "decode": {size: partial(decode, encode(size)) for size in sizes},
         }
-        self.peer = {}
         for job, runs in choices.items():
             best = min((seconds_of(run), size) for size, run in runs.items())[1]
             self.peer[job] = self._add(f"{PEER} (batch {best}), {job}", runs[best])
 
     def add_model(self, codec: Codec) -> None:
         for job, case in zip(("encode", "decode"), self._codec(codec), strict=True):
-            self.ratios.append((f"{case.name}, over Mimi's", case, self.peer[job], 1))
+            if self.peer:
+                self.ratios.append((f"{case.name}, over Mimi's", case, self.peer[job], 1))
 
     def add_full_size(self, recipe: str) -> None:
         """Random weights at the recipe's token rate, beside the machine's best matrix product."""
         codec = DTMCodec.from_recipe(recipe)
+        codec.name += " with random weights"
         codec.place(self.device, self.dtype)
         size = 2048 if self.device == "cpu" else 8192
         a, b = torch.randn(2, size, size, device=self.device, dtype=PRECISIONS[self.dtype])

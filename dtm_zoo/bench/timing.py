@@ -44,13 +44,15 @@ def seconds_of(run: Callable[[], object]) -> float:
 
 
 def _peak_megabytes(run: Callable[[], object]) -> float:
-    """Of the GPU if one is in use, or else of the whole process."""
+    """What a job adds to the loaded models: on the GPU if one is in use, or else resident."""
     if torch.cuda.is_initialized():
         torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
         run()
-        return torch.cuda.max_memory_allocated() / 1e6
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    psutil.heap_trim()  # Or the job would reuse, unseen, what an earlier one freed.
     process, done = psutil.Process(), threading.Event()
-    peak = process.memory_info().rss
+    peak = before = process.memory_info().rss
 
     def watch() -> None:
         nonlocal peak
@@ -62,7 +64,7 @@ def _peak_megabytes(run: Callable[[], object]) -> float:
         run()
     finally:
         done.set()
-    return peak / 1e6
+    return (peak - before) / 1e6
 
 
 def time_cases(cases: Sequence[Case], rounds: int) -> None:

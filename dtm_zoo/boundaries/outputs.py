@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from dtm_zoo.bootstrap import INTERVALS
 from dtm_zoo.boundaries import figures
 from dtm_zoo.boundaries.alignments import Interval, write_textgrid
 from dtm_zoo.boundaries.scores import Scores
@@ -38,8 +39,8 @@ def notes(study: Study) -> list[str]:
     return [
         f"{len(study.test)} utterances, {minutes:.1f} minutes; {len(study.faults)} left out of "
         f"some or all tracks. Alignments: {study.aligner}.",
-        f"Boundaries match within {1000 * study.tolerance:g} ms. {calibration} Brackets hold 95% "
-        "bootstrap intervals over speakers; ms is the median time to cut one utterance.",
+        f"Boundaries match within {1000 * study.tolerance:g} ms. {calibration} {INTERVALS} "
+        "The column ms is the median time to cut one utterance.",
     ]
 
 

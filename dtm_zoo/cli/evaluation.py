@@ -19,6 +19,7 @@ from dtm_zoo.cli.options import (
     Model,
     Source,
     choose_device,
+    told_apart,
 )
 from dtm_zoo.codecs import zoo
 from dtm_zoo.errors import InputError
@@ -40,16 +41,17 @@ def codec_systems(specs: list[str], device: str, dtype: str) -> list["CodecSyste
     from dtm_zoo.evaluation.systems import CodecSystem
 
     systems: list[CodecSystem] = []
-    codecs = {}
-    for spec in dict.fromkeys(specs):
+    codecs, specs = {}, list(dict.fromkeys(specs))
+    for spec in specs:
         match = None if Path(spec).exists() else re.fullmatch(r"(.+)@(\d+\.?\d*)", spec)
         model, options = (match[1], {"token_rate": float(match[2])}) if match else (spec, {})
         if model not in codecs:
             codecs[model] = load(model, device=choose_device(device), dtype=dtype)
         codecs[model].check_token_rate(options.get("token_rate"))
         name = codecs[model].name + (f"@{match[2]}" if match else "")
-        taken = any(system.name == name for system in systems)
-        systems.append(CodecSystem(spec if taken else name, codecs[model], options))
+        systems.append(CodecSystem(name, codecs[model], options))
+    for system, name in zip(systems, told_apart([s.name for s in systems], specs), strict=True):
+        system.name = name
     return systems
 
 
@@ -92,11 +94,11 @@ def evaluate(
     specs = models or ([] if reconstructions else [zoo.DEFAULT_MODEL])
     if card and not (specs and Path(specs[0]).is_dir()):
         raise InputError("--card needs a model folder as the first --model")
-    utterances = take(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes), limit)
+    originals = list(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes))
     codecs = codec_systems(specs, device, dtype)
     if match_bitrate:
         systems.match_bitrates(codecs)
-    folders = [systems.FolderSystem(name, name) for name in reconstructions or []]
+    folders = [systems.FolderSystem(name, originals) for name in reconstructions or []]
     bench = Bench(choose_device(device), judge_dtype, language)
     loaded, absent = load_judges(judges or list(DEFAULT_JUDGES), bench)
     for name, reason in absent.items():
@@ -105,7 +107,7 @@ def evaluate(
         raise InputError("no judge could be loaded")
 
     compared: list[systems.System] = [systems.Originals(), *codecs, *folders]
-    results = scoring.score(utterances, compared, loaded, out_dir, jobs)
+    results = scoring.score(take(originals, limit), compared, loaded, out_dir, jobs)
     for table in outputs.write_outputs(results, absent, out_dir):
         print(table.text(), end="\n\n")
     print(f"Report: {out_dir / 'report.html'}")
@@ -148,8 +150,9 @@ def mushra(
     from dtm_zoo.evaluation.mushra import export_mushra
     from dtm_zoo.evaluation.systems import FolderSystem, System
 
-    systems: list[System] = [FolderSystem(name, name) for name in reconstructions or []]
+    originals = list(read_source(source))
+    systems: list[System] = [FolderSystem(name, originals) for name in reconstructions or []]
     systems += codec_systems(models or [zoo.DEFAULT_MODEL], device, "float32")
-    export_mushra(take(read_source(source), limit), systems, out_dir)
+    export_mushra(take(originals, limit), systems, out_dir)
     print(f"Copy {out_dir / 'configs'} into webMUSHRA, and open ?config=dtm-zoo.yaml")
     print(f"Keep {out_dir / 'key.csv'} from the listeners")

@@ -35,6 +35,12 @@ def choose_device(device: str, index: int = 0) -> str:
     return "cpu" if device == "auto" else device
 
 
+def told_apart(names: list[str], specs: list[str]) -> list[str]:
+    """Models of one name, such as the zoo's and your own export, go by what was typed for them."""
+    pairs = zip(names, specs, strict=True)
+    return [name if names.count(name) == 1 else spec for name, spec in pairs]
+
+
 def refuse_overwrite(source: Path, target: Path) -> None:
     if target.exists() and source.exists() and target.samefile(source):
         raise InputError(f"{target}: the output would overwrite the input")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dtm_zoo.cli.options import Device, Dtype, choose_device
+from dtm_zoo.cli.options import Device, Dtype, choose_device, told_apart
 from dtm_zoo.codecs import zoo
 from dtm_zoo.files import SAMPLE
 
@@ -28,9 +28,10 @@ def bench(
     ] = False,
     long_minutes: Annotated[int, Option(min=1)] = 60,
     limit: Annotated[int, Option(min=1, help="Utterances.")] = 8,
+    copies: Annotated[int, Option(min=1, help="Of that speech, to fill a GPU.")] = 1,
     rounds: Annotated[int, Option(min=1)] = 5,
     threads: Annotated[int | None, Option(min=1)] = None,
-    peer: Annotated[str, Option(help="Mimi's weights.")] = "kyutai/mimi",
+    peer: Annotated[str, Option(help="Mimi's weights, or none.")] = "kyutai/mimi",
     json: Annotated[Path | None, Option(help="Write the results here too.")] = None,
     device: Device = "auto",
     dtype: Dtype = "float32",
@@ -48,13 +49,16 @@ def bench(
     from dtm_zoo.report.tables import Cell, Table
 
     torch.set_num_threads(threads or torch.get_num_threads())
-    device, names = choose_device(device), models or [zoo.DEFAULT_MODEL]
+    device, names = choose_device(device), list(dict.fromkeys(models or [zoo.DEFAULT_MODEL]))
     utterances = take(read_source(source or SAMPLE.with_name("samples.tsv")), limit)
-    waves = [utterance.read(RATE) for utterance in utterances]
+    waves = [utterance.read(RATE) for utterance in utterances] * copies
     codecs = [load(name, device=device, dtype=dtype) for name in names]
+    for codec, name in zip(codecs, told_apart([c.name for c in codecs], names), strict=True):
+        codec.name = name
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(waves, device, dtype, Path(scratch))
-        suite.add_peer(peer)
+        if peer != "none":
+            suite.add_peer(peer)
         for codec in codecs:
             suite.add_model(codec)
         if recipe:
@@ -79,7 +83,7 @@ def bench(
     tables = {
         "speeds": Table(
             ", ".join(f"{k}: {v}" for k, v in setup.items() if v),
-            ["job", "speed", "unit", "peak MB"],
+            ["job", "speed", "unit", "peak MB added"],
             speeds,
         ),
         "ratios": Table("", ["ratio", "value"], ratios, note),

@@ -1,16 +1,20 @@
 """The judges. Each hears 16 kHz audio, and is named beside its numbers."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from torch import Tensor
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from dtm_zoo.audio import Wave
-from dtm_zoo.errors import InputError
+from dtm_zoo.errors import InputError, needs_extra
 from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, score_pesq, score_stoi, windows
 from dtm_zoo.files import public_name
 from dtm_zoo.nn.mel import MultiScaleMel
@@ -34,6 +38,8 @@ class Judge:
     """Takes the original and the reconstruction, and the transcript if it `reads_text`."""
     reads_text: bool = False
     in_worker: bool = False
+    identity: str = ""
+    """What else decides its verdicts, so that none is reused for another judge of that name."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,16 @@ class Bench:
     device: str = "cpu"
     dtype: str = "float32"
     language: str = "en"
+
+    @property
+    def language_code(self) -> str:
+        """de, for de, DE, de-DE or German."""
+        language = re.split("[-_]", self.language.strip().lower())[0]
+        return TO_LANGUAGE_CODE.get(language, language)
+
+    def identity(self, model: str) -> str:
+        files = sorted(path for path in Path(model).resolve().glob("*") if path.is_file())
+        return ascii([self.language_code, *((str(f), f.stat().st_mtime_ns) for f in files)])
 
     def label(self, model: str) -> str:
         name = public_name(model)
@@ -66,9 +82,12 @@ def _recognizer(name: str, bench: Bench) -> Judge:
         whisper = transformers.AutoConfig.from_pretrained(name).model_type == "whisper"
         processor = transformers.AutoProcessor.from_pretrained(name)
     kind = transformers.AutoModelForSpeechSeq2Seq if whisper else transformers.AutoModelForCTC
-    model, count = bench.model(kind, name), ErrorCounter(bench.language)
+    language = bench.language_code
+    model, count = bench.model(kind, name), ErrorCounter(language)
     multilingual = whisper and getattr(model.generation_config, "is_multilingual", False)
-    prompt = {"language": bench.language, "task": "transcribe"} if multilingual else {}
+    if multilingual and f"<|{language}|>" not in model.generation_config.lang_to_id:
+        raise InputError(f"{name}: does not know the language '{bench.language}'")
+    prompt = {"language": language, "task": "transcribe"} if multilingual else {}
 
     def transcribe(wave: Wave) -> str:
         wave = np.pad(wave, (0, max(round(SHORTEST_SECONDS * RATE) - len(wave), 0)))
@@ -115,7 +134,10 @@ def _wavlm(name: str, bench: Bench) -> Judge:
 
 
 def _ecapa(name: str, bench: Bench) -> Judge:
-    from speechbrain.inference.classifiers import EncoderClassifier
+    try:
+        from speechbrain.inference.classifiers import EncoderClassifier
+    except ModuleNotFoundError as error:
+        raise InputError(needs_extra("it", error.name, "speechbrain")) from None
 
     with loading(name):
         model = EncoderClassifier.from_hparams(name, run_opts={"device": bench.device})
@@ -165,12 +187,17 @@ def load_judges(specs: list[str], bench: Bench) -> tuple[list[Judge], dict[str, 
         if kind.lower() not in makers or (name and kind.lower() not in DEFAULT_MODELS):
             forms = (f"{kind}[:MODEL]" if kind in DEFAULT_MODELS else kind for kind in makers)
             raise InputError(f"{spec}: no such judge; there are {', '.join(forms)}")
-    judges, absent = [], {}
+    judges, absent, namesakes = [], {}, Counter[str]()
     for spec, (kind, name) in parsed.items():
+        model = name or DEFAULT_MODELS.get(kind.lower(), "")
         try:
-            judges.append(makers[kind.lower()](name or DEFAULT_MODELS.get(kind.lower(), "")))
-        except ModuleNotFoundError as error:
-            absent[spec] = f"needs the package {error.name}"
+            judge = makers[kind.lower()](model)
         except InputError as error:
             absent[spec] = str(error)
+            continue
+        label, comma, method = judge.name.partition(",")
+        namesakes[label] += 1
+        label += f" #{namesakes[label]}" if namesakes[label] > 1 else ""
+        identity = bench.identity(model) if model else ""
+        judges.append(replace(judge, name=label + comma + method, identity=identity))
     return judges, absent

@@ -11,7 +11,7 @@ from scipy.signal import butter, sosfiltfilt
 from dtm_zoo.audio import resample, write_audio
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.errors import InputError
-from dtm_zoo.evaluation.systems import System
+from dtm_zoo.evaluation.systems import System, by_name
 from dtm_zoo.evaluation.verdicts import RATE
 from dtm_zoo.files import write_text
 from dtm_zoo.report.tables import Cell, Table
@@ -25,13 +25,16 @@ def export_mushra(utterances: Sequence[Utterance], systems: Sequence[System], ou
     """`out/configs` goes into webMUSHRA. `out/key.csv`, which says what is what, stays with you."""
     if (out / "key.csv").exists():
         raise InputError(f"{out}: holds a test already, whose key would be lost; use a new folder")
+    named = by_name(systems)
     pages: list[dict[str, object]] = []
     key: list[list[Cell]] = []
     lowpass = butter(10, ANCHOR_HERTZ, fs=RATE, output="sos")
     for number, utterance in enumerate(utterances, 1):
         reference = utterance.read(RATE)
         with tempfile.TemporaryDirectory() as scratch:
-            waves = {s.name: s.rebuild(utterance, reference, Path(scratch)).wave for s in systems}
+            waves = {
+                k: s.rebuild(utterance, reference, Path(scratch)).wave for k, s in named.items()
+            }
         waves[ANCHOR] = sosfiltfilt(lowpass, reference, padlen=0)
         codes = {secrets.token_hex(4): name for name in waves}
         key += [[f"trial{number}", code, name, utterance.id] for code, name in codes.items()]

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from dtm_zoo.audio import read_audio
+from dtm_zoo.bootstrap import INTERVALS
 from dtm_zoo.evaluation import summary
 from dtm_zoo.evaluation.scoring import Results
 from dtm_zoo.evaluation.systems import ORIGINAL
@@ -39,7 +40,7 @@ def _quality_plot(results: Results) -> Iterator[Picture]:
             axes.vlines(xs, lows, highs, color=line.get_color(), alpha=0.5)
         axes.set(title=plot_label(measure.label), xlabel="total bits a second")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    yield Picture.of("Quality against bitrate", figure, summary.INTERVALS)
+    yield Picture.of("Quality against bitrate", figure, INTERVALS)
 
 
 def _examples(results: Results) -> Iterator[Players]:
@@ -48,7 +49,8 @@ def _examples(results: Results) -> Iterator[Players]:
     measure = summary.measures(results)[0]
     values = {i: a / b for i, (a, b) in results.outcomes[system].counts(*measure[:2]).items()}
     ranked = sorted(values, key=values.__getitem__, reverse=measure.name not in LOWER_IS_BETTER)
-    for rank, place in [("Best", 0), ("Median", len(ranked) // 2), ("Worst", -1)][: len(ranked)]:
+    places = {len(ranked) // 2: "Median", len(ranked) - 1: "Worst", 0: "Best"} if ranked else {}
+    for place, rank in sorted(places.items()):
         index = ranked[place]
         utterance = results.utterances[index]
         urls = {ORIGINAL: audio_url(utterance.read(RATE), RATE)}

@@ -17,7 +17,7 @@ from dtm_zoo.codecs.usage import CodebookUsage
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.errors import InputError
 from dtm_zoo.evaluation.judges import Judge
-from dtm_zoo.evaluation.systems import Rebuilt, System
+from dtm_zoo.evaluation.systems import Rebuilt, System, by_name
 from dtm_zoo.evaluation.verdicts import RATE, Verdict
 from dtm_zoo.files import digest, sole_writer
 from dtm_zoo.journal import Journal
@@ -89,9 +89,11 @@ class _Workers:
             future, key, judge, waves, verdict = self.pending.pop(0)
             if isinstance(future.exception(), BrokenProcessPool):  # Perhaps by another clip.
                 future = self._start(judge, waves)
-            crashed = isinstance(future.exception(), BrokenProcessPool)
-            verdict.update({"unscored": "the judge crashed"} if crashed else future.result())
-            self.journal.put(key, verdict)
+            if isinstance(future.exception(), BrokenProcessPool):
+                verdict["unscored"] = "the judge crashed"  # Not kept: the next run tries again.
+            else:
+                verdict.update(future.result())
+                self.journal.put(key, verdict)
 
 
 def score(
@@ -102,9 +104,7 @@ def score(
     jobs: int = 1,
 ) -> Results:
     """Verdicts are kept by the audio and text that they are about, so none is ever stale."""
-    results = Results(utterances, judges, {system.name: Outcome() for system in systems})
-    if len(results.outcomes) < len(systems):
-        raise InputError("two systems have the same name")
+    results = Results(utterances, judges, {name: Outcome() for name in by_name(systems)})
 
     def failed(error: InputError) -> None:
         log.warning("skipped %s", error)
@@ -132,7 +132,7 @@ def score(
                 audio = digest(reference.tobytes(), rebuilt.wave.tobytes())
                 for judge in judges:
                     text = [utterance.text] if judge.reads_text else []
-                    key = digest(audio, judge.name, ascii(text))
+                    key = digest(audio, judge.name, judge.identity, ascii(text))
                     verdict = outcome.verdicts[index, judge.name] = journal.get(key) or Verdict()
                     if not verdict and judge.in_worker:
                         workers.submit(key, judge, waves, verdict)

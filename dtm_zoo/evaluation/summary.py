@@ -4,13 +4,12 @@ from collections import Counter
 from itertools import combinations
 from typing import NamedTuple
 
-from dtm_zoo.bootstrap import Estimate, paired, pooled, resampling_groups
+from dtm_zoo.bootstrap import INTERVALS, Estimate, paired, pooled, resampling_groups
 from dtm_zoo.evaluation.scoring import TOKEN_MEASURES, TOKENS, Results
 from dtm_zoo.evaluation.systems import ORIGINAL
 from dtm_zoo.report.tables import Cell, Table
 
 EQUAL_BITRATE = 0.01
-INTERVALS = "Brackets hold 95% bootstrap intervals over speakers."
 
 
 class Measure(NamedTuple):

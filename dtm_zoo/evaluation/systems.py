@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dtm_zoo.audio import Wave, read_audio, write_audio
+from dtm_zoo.audio import Clip, Wave, read_audio, write_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.weights import fingerprint
 from dtm_zoo.corpus import Utterance, read_source
@@ -34,6 +34,13 @@ class System(Protocol):
 
     def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
         """The utterance at 16 kHz, as long as `reference`. Files may be kept under `out`."""
+
+
+def by_name(systems: Sequence[System]) -> dict[str, System]:
+    for name, count in Counter(system.name for system in systems).items():
+        if count > 1:
+            raise InputError(f"{name}: {count} systems have this name")
+    return {system.name: system for system in systems}
 
 
 def _fitted(wave: Wave, reference: Wave, name: object) -> Wave:
@@ -86,21 +93,31 @@ class CodecSystem:
         return Rebuilt(wave, audio, Tokens.load(packed))
 
 
-class FolderSystem:
-    """A reconstruction belongs to the utterance of its id, or else of its file name."""
+def _by_short_name(utterances: Sequence[Utterance]) -> dict[str, Utterance]:
+    """The ends of ids and the stems of files, where only one utterance has them."""
+    named: dict[str, list[Utterance]] = {}
+    for one in utterances:
+        source = one.audio.source if isinstance(one.audio, Clip) else None
+        stems = [source.stem] if isinstance(source, Path) else []
+        for name in dict.fromkeys([one.id.rpartition("/")[2], *stems]):
+            named.setdefault(name, []).append(one)
+    return {name: found[0] for name, found in named.items() if len(found) == 1}
 
-    def __init__(self, name: str, source: str) -> None:
-        self.name, self.source = name, source
+
+class FolderSystem:
+    """A reconstruction belongs to the original of its id, or else of its file name."""
+
+    def __init__(self, source: str, originals: Sequence[Utterance]) -> None:
+        self.name = source
         listed = list(read_source(source))
-        names = Counter(one.id.rpartition("/")[2] for one in listed)
-        by_name = {one.id.rpartition("/")[2]: one for one in listed}
-        self.by_id = {name: one for name, one in by_name.items() if names[name] == 1}
+        theirs, ours = _by_short_name(listed), _by_short_name(originals)
+        self.by_id = {one.id: theirs[name] for name, one in ours.items() if name in theirs}
         self.by_id |= {one.id: one for one in listed}
 
     def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
-        found = self.by_id.get(utterance.id) or self.by_id.get(utterance.id.rpartition("/")[2])
+        found = self.by_id.get(utterance.id)
         if found is None:
-            raise InputError(f"{self.source}: has no reconstruction of {utterance.id}")
+            raise InputError(f"{self.name}: has no reconstruction named for {utterance.id} alone")
         clip = found.clip()
         path = clip.source if isinstance(clip.source, Path) else None
         return Rebuilt(_fitted(read_audio(clip, RATE), reference, clip.name), path)

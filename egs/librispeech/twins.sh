@@ -17,13 +17,18 @@ options="minutes phase train_args full_steps full_args expdir run_args"
 parse_options "$@"
 eval "common=(--expdir \"\$expdir\" $run_args)"
 
-train() { "$here/run.sh" "${common[@]}" --stage 3 --stop_stage "$1" --recipe "$2" --train_args "$3"; }
+train() {
+    "$here/run.sh" "${common[@]}" --stage 3 --stop_stage "$1" --recipe "$2" --train_args "$3" &
+    trap 'kill $!; wait; exit 143' TERM INT
+    wait $!
+    trap - TERM INT
+}
 
 "$here/run.sh" "${common[@]}" --stop_stage 2
 train 4 "vfr-ple-small+$phase" "$train_args train.init_from=vfr-ple-small train.minutes=$minutes"
 steps="$("$PYTHON" -c 'import json, sys; print(json.load(sys.stdin)["history"][-1]["steps"])' \
     <"$expdir/vfr-ple-small+$phase/model/config.json")"
-train 4 "ffr-small+$phase" "$train_args train.init_from=ffr-small train.steps=$steps"
+train 4 "ffr-small+$phase" "$train_args train.init_from=ffr-small train.steps=$steps train.minutes=null"
 if ((full_steps)); then
     train 3 vfr-ple "train.steps=$full_steps train.valid_utterances=2 $full_args"
 fi

@@ -22,8 +22,7 @@ dev="$(find "$datadir/" -maxdepth 4 -type d -ipath "*/TRAIN/$dev_region" -print 
 [[ -n "$test" && -n "$dev" ]] || die "$datadir: has no TEST, or no TRAIN/$dev_region"
 
 if [[ -z "$alignments" ]] && in_stage 1 "alignments"; then
-    # Status 3: some utterances failed. The study names and counts them.
-    dtm_zoo align "$test" "$expdir/alignments" --jobs "$nj" || (($? == 3))
+    dtm_zoo align "$test" "$expdir/alignments" --jobs "$nj"
 fi
 
 if in_stage 2 "the study"; then
