@@ -37,7 +37,8 @@ def _explain(error: Exception) -> str:
         extra = next((name for name, packages in EXTRAS.items() if package in packages), None)
         if extra is None:
             raise error
-        return needs_extra("this", package, extra)
+        command = sys.argv[1]  # An extra named after the command has all that it needs.
+        return needs_extra(command, package, command if command in EXTRAS else extra)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
