@@ -10,6 +10,7 @@ from support import RATE
 from dtm_zoo import InputError
 from dtm_zoo.selectors import Frames, calibrate, list_selectors, register_selector, select
 from dtm_zoo.selectors.entropy import frame_entropies
+from dtm_zoo.selectors.ple import crossings, neighbour_distances
 from dtm_zoo.selectors.pooling import nmse
 
 NAMES = list_selectors()
@@ -115,6 +116,15 @@ def test_worked_examples():
     assert len(select("atome", walk(0, 125), ratio=0.3397)) == 83
     stacked = at_angles(0, 1, 10, 11, 90, 91, 170, 171)
     assert select("atome", stacked, num_tokens=3).tolist() == [0, 4, 6]
+
+
+@given(seed=SEEDS, frames=st.integers(1, 60), tau=st.floats(0.01, 3))
+def test_select_cuts_where_the_codecs_own_ple_does(seed, frames, tau):
+    x, rng = walk(seed, frames).astype(np.float32), np.random.default_rng(seed)
+    x = x[np.sort(rng.integers(frames, size=frames))]  # Some frames repeat, and some are zero.
+    x[rng.random(frames) < 0.2] = 0
+    keep = crossings(neighbour_distances(torch.from_numpy(x)).cumsum(), tau)
+    assert select("ple", x, threshold=tau).tolist() == np.flatnonzero(keep).tolist()
 
 
 @given(seed=SEEDS, frames=st.integers(2, 30), threshold=st.floats(0.3, 0.9))

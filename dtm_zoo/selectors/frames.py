@@ -39,9 +39,14 @@ class Frames:
         return len(self.features)
 
     @cached_property
+    def dots(self) -> NDArray[np.float32]:
+        """Each frame's dot product with the next, [frames - 1]."""
+        return np.vecdot(self.features[1:], self.features[:-1])
+
+    @cached_property
     def distances(self) -> NDArray[np.float64]:
         """PLE's steps, [frames]."""
-        return cosine_distances(self.norms, np.vecdot(self.features[1:], self.features[:-1]))
+        return cosine_distances(self.norms, self.dots)
 
     def shared(self, compute: Callable[["Frames"], Result]) -> Result:
         """`compute(self)`, done once however many thresholds are tried."""

@@ -2,12 +2,14 @@
 
 import bisect
 
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from dtm_zoo.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 from dtm_zoo.selectors.partition import best_cuts, limit_spans, meet_budget
-from dtm_zoo.selectors.ple import crossings, ple_by_budget
+from dtm_zoo.selectors.ple import ple_by_budget
 
 
 def uniform(frames: Frames, count: int, longest: int) -> Starts:
@@ -32,11 +34,25 @@ def similarity_by_budget(frames: Frames, count: int, longest: int) -> Starts:
     return best_cuts(frames.distances, count, longest)
 
 
+@numba.njit(cache=True)
+def _walk(norms: NDArray[np.float64], dots: NDArray[np.float32], tau: float) -> NDArray[np.bool_]:
+    """`crossings` of the summed `cosine_distances`, in one pass."""
+    keep, path, level = np.ones(len(norms), np.bool_), 0.0, 0.0
+    for frame in range(1, len(norms)):
+        here, before = norms[frame], norms[frame - 1]
+        if here or before:
+            step = 1 - dots[frame - 1] / (here * before) if here and before else 1.0
+            path += step if step >= 1e-12 else 0.0
+        reached = np.floor(path / tau)
+        keep[frame], level = reached > level, reached
+    return keep
+
+
 def ple(frames: Frames, tau: float, longest: int) -> Starts:
     """A cut that `longest` forces leaves the running sum alone."""
     if tau <= 0:
         raise InputError(f"ple needs a threshold above 0, not {tau}")
-    return limit_spans(crossings(frames.distances.cumsum(), tau), longest)
+    return limit_spans(_walk(frames.norms, frames.dots, tau), longest)
 
 
 def ple_with_budget(frames: Frames, count: int, longest: int) -> Starts:
