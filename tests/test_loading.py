@@ -98,8 +98,10 @@ def test_recipes_refuse_unknown_keys_with_the_nearest(tmp_path):
     assert (config.width, config.hidden, config.norm_eps) == (16, 64, 0.001)
 
 
-def test_a_released_name_keeps_its_tokens(codec, speech):
-    released = Tokens.load(ROOT / "tests" / "data" / "vfr-ple-small-0880.dtm")
+@pytest.mark.parametrize("name", ["vfr-ple-small", "ffr-small"])
+def test_a_released_name_keeps_its_tokens(name, speech):
+    codec = DTMCodec.from_pretrained(name)
+    released = Tokens.load(ROOT / "tests" / "data" / f"{name}-0880.dtm")
     assert released.space == codec.space
     assert changed_share([codec.encode(speech, RATE)], [released]) < 0.02  # Processors differ.
 
@@ -108,7 +110,7 @@ def test_zoo_models_are_small_and_their_cards_current(tmp_path):
     from dtm_zoo.codecs.card import write_card
 
     folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
-    assert {"vfr-ple-small"} <= {folder.name for folder in folders} <= set(list_models())
+    assert {folder.name for folder in folders} == {"vfr-ple-small", "ffr-small"}
     for folder in folders:
         assert (folder / "model.safetensors").stat().st_size <= 16e6
         write_card(shutil.copytree(folder, tmp_path / folder.name))

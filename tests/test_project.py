@@ -56,10 +56,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         )
 
     assert "tokens a second" in installed("demo").stdout
+    assert "ffr-small, at a fixed rate" in (tmp_path / "demo" / "index.html").read_text()
     assert "1 tokenized" in installed("tokenize", "demo", "tokens").stdout
     assert "step 6, valid" in installed("train", "debug").stderr
     (tmp_path / "site" / "pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
     assert "pip install '.[corpus]'" in installed("tokenize", "demo", "more", status=1).stderr
+    assert "pip install '.[bench]'" in installed("bench", status=1).stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,12 +1,14 @@
 import hashlib
 import io
 import json
+import shlex
 import signal
 import tarfile
 from http.server import BaseHTTPRequestHandler
 
 import datasets
 import pytest
+import torch
 from stand_in_hub import client_environment, handler
 from support import ROOT, cli, free_port, refused, run, serving, started, wait_for
 
@@ -48,6 +50,23 @@ def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech, tiny
         assert repo["private"]
         assert "README.md" in files
         assert not any(bytes(tmp_path.parent) in data for data in files.values())
+
+
+def test_the_twins_train_on_for_the_same_steps(tmp_path, librispeech):
+    settings = "train.batch_size=2 train.crop_seconds=0.4 train.valid_utterances=1"
+    settings += " discriminator.periods=[2] discriminator.windows=[126] train.freeze_encoder=true"
+    data = shlex.join([*SETS[2:], "--datadir", str(librispeech), "--ngpu", "0"])
+    options = ["--minutes", 0.02, "--full_steps", 0, "--train_args", settings, "--run_args", data]
+    run(RUN.with_name("twins.sh"), *options, "--expdir", tmp_path)
+    steps = set()
+    for name in ("vfr-ple-small", "ffr-small"):
+        folder = tmp_path / f"{name}+adversarial" / "model"
+        before, after = load(name), load(folder)
+        assert (after.space, after.history[:-1]) == (before.space, before.history)
+        assert not torch.equal(after.head.project.weight, before.head.project.weight)
+        assert (folder / "discriminator.safetensors").is_file()
+        steps.add(after.history[-1]["steps"])
+    assert len(steps) == 1
 
 
 def test_sigterm_to_the_script_saves_and_stops(tmp_path, librispeech, cache):
