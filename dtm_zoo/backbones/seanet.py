@@ -9,7 +9,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dtm_zoo.nn.kernels import project
+from dtm_zoo.nn.kernels import convolve, project
 
 NARROW = 256
 """Up to this many channels, copying each window of rows would cost more than it saves."""
@@ -27,10 +27,8 @@ def lay_out(network: nn.Module) -> None:
 def _conv(conv: nn.Conv1d, x: Tensor) -> Tensor:
     (kernel,), (stride,) = conv.kernel_size, conv.stride
     if kernel > 1 and conv.in_channels <= NARROW:
-        image = x[None, None].permute(0, 3, 1, 2)  # Channels last, so nothing is copied.
-        weight = conv.weight.mT[:, None].permute(0, 3, 1, 2)
-        image = F.conv2d(image, weight, conv.bias, (1, stride), (0, kernel - stride))
-        return image.permute(0, 2, 3, 1)[0, 0, : -(-len(x) // stride)]
+        rows = convolve(x, conv.weight, conv.bias, stride=stride, padding=kernel - stride)
+        return rows[: -(-len(x) // stride)]
     if kernel > 1:
         padded = F.pad(x, (0, 0, kernel - stride, -len(x) % stride))
         x = padded.flatten().unfold(0, kernel * x.shape[1], stride * x.shape[1]).contiguous()

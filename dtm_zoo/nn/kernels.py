@@ -40,13 +40,26 @@ def swiglu(x: Tensor, weight: Tensor) -> Tensor:
     return F.silu(gate) * value
 
 
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: int,
+    groups: int = 1,
+) -> Tensor:
+    """`F.conv1d` over [rows, channels]."""
+    image = x[None, None].permute(0, 3, 1, 2)  # Channels last, so nothing is copied.
+    image = F.conv2d(image, weight[:, :, None], bias, (1, stride), (0, padding), groups=groups)
+    return image.permute(0, 2, 3, 1)[0, 0]
+
+
 def depthwise_conv(x: Tensor, taps: Tensor) -> Tensor:
     """[rows, width] by [kernel, width], centred."""
     reach = len(taps) // 2
     if not (x.is_cpu and torch.is_grad_enabled()):
-        image = x[None, None].permute(0, 3, 1, 2)  # Channels last, so nothing is copied.
-        image = F.conv2d(image, taps.T[:, None, None], padding=(0, reach), groups=x.shape[1])
-        return image.permute(0, 2, 3, 1)[0, 0]
+        return convolve(x, taps.T[:, None], padding=reach, groups=x.shape[1])
     padded = F.pad(x, (0, 0, reach, reach))  # On a CPU, conv2d has a very slow backward pass.
     total = padded[: len(x)] * taps[0]
     for shift in range(1, len(taps)):
