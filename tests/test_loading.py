@@ -111,6 +111,7 @@ def test_zoo_models_are_small_and_their_cards_current(tmp_path):
 
     folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
     assert {folder.name for folder in folders} == {"vfr-ple-small", "ffr-small"}
+    assert {folder.name for folder in folders} <= set(list_models())
     for folder in folders:
         assert (folder / "model.safetensors").stat().st_size <= 16e6
         write_card(shutil.copytree(folder, tmp_path / folder.name))
