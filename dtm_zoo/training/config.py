@@ -17,6 +17,7 @@ from dtm_zoo.codecs.config import CodecConfig
 from dtm_zoo.recipes import read_recipe
 from dtm_zoo.settings import Settings
 from dtm_zoo.training.augment import AugmentConfig
+from dtm_zoo.training.teacher import TeacherConfig
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -36,6 +37,8 @@ class TrainConfig(Settings):
     """An exported model to start from."""
     freeze_encoder: bool = False
     """Train the decoder alone, which keeps the token space and tau."""
+    synthesize: bool = False
+    """Spectral losses judge a magnitude head's audio, after Griffin-Lim, and not its prediction."""
     varied_rate: Share = 0
     """Share of crops that get a random keep ratio from `varied_keep_ratios` instead of tau."""
     varied_keep_ratios: tuple[Share, Share] = (0.22, 0.85)
@@ -81,6 +84,7 @@ class LossWeights(Settings):
     loudness: NonNegativeFloat = 0
     log_band: NonNegativeFloat = 0
     envelope: NonNegativeFloat = 0
+    teacher: NonNegativeFloat = 0
 
     @property
     def uses_discriminator(self) -> bool:
@@ -88,7 +92,7 @@ class LossWeights(Settings):
 
     @property
     def uses_spectrum(self) -> bool:
-        return bool(self.compressed or self.loudness or self.log_band or self.envelope)
+        return any((self.compressed, self.loudness, self.log_band, self.envelope, self.teacher))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,6 +125,7 @@ class Recipe(Settings):
     loss: LossWeights
     discriminator: DiscriminatorConfig
     augment: AugmentConfig = AugmentConfig()
+    teacher: TeacherConfig = TeacherConfig()
 
     @classmethod
     def read(cls, recipe: str | Path, overrides: Sequence[str] = ()) -> Self:

@@ -19,6 +19,7 @@ from dtm_zoo.training.controller import TauController
 from dtm_zoo.training.discriminators import Discriminators
 from dtm_zoo.training.optimizers import Optimizers
 from dtm_zoo.training.perceptual import PerceptualLosses
+from dtm_zoo.training.teacher import TeacherLoss
 from dtm_zoo.training.trainees import Made, Trainee
 
 
@@ -45,6 +46,11 @@ class Learner:
         self.perceptual = PerceptualLosses(self.stft.bins, model.hop, codec.sample_rate)
         for module in (self.mel, self.stft, self.perceptual):
             module.to(device)
+        self.teacher = None
+        if recipe.loss.teacher:
+            self.teacher = TeacherLoss(
+                recipe.teacher, self.stft.bins, model.hop, codec.sample_rate
+            ).to(device)
         if recipe.train.compile:
             torch._dynamo.config.recompile_limit = 64
             for block in [*codec.modules(), self.perceptual]:
@@ -82,9 +88,12 @@ class Learner:
             found["mel"] = self.mel(made.wave, wave)
         if weights.uses_spectrum:
             spectrum, log_magnitude = self.stft(wave), made.log_magnitude
-            if log_magnitude is None:
+            if log_magnitude is None or self.recipe.train.synthesize:
                 log_magnitude = (self.stft(made.wave).abs() + 1e-7).log()
-            found |= self.perceptual(log_magnitude, spectrum.real.square() + spectrum.imag.square())
+            power = spectrum.real.square() + spectrum.imag.square()
+            found |= self.perceptual(log_magnitude, power)
+            if self.teacher:
+                found["teacher"] = self.teacher(log_magnitude, power)
         if adversarial:
             assert self.discriminators is not None
             self.discriminators.requires_grad_(False)
@@ -101,7 +110,7 @@ class Learner:
         size = len(rows) // parts
         micro = [(batch[i : i + size], step, rows[i : i + size]) for i in range(0, len(rows), size)]
         adversarial = weights.uses_discriminator and step >= self.recipe.discriminator.start_step
-        synthesize = adversarial or bool(weights.mel)
+        synthesize = adversarial or bool(weights.mel) or self.recipe.train.synthesize
         totals: dict[str, Tensor] = {}
 
         def record(name: str, value: Tensor) -> None:

@@ -1,0 +1,65 @@
+"""A loss on what a frozen Whisper encoder hears, which keeps the words.
+
+It goes from the codec's own spectrogram to Whisper's mel bands, so it needs no waveform. Crops are
+not padded to Whisper's 30 s, which would cost ten times as much.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torchaudio.functional import melscale_fbanks
+
+from dtm_zoo.errors import InputError
+from dtm_zoo.pretrained import load_model
+from dtm_zoo.settings import Settings
+
+FRAME_RATE = 100
+TOP_HERTZ = 8000
+MEAN_POWER = 0.02
+"""Of a mel band in ordinary speech. Every crop is brought to it, so that quiet ones count alike."""
+
+
+class TeacherConfig(Settings):
+    model: str = "openai/whisper-tiny"
+    """A Whisper model, by Hub id or folder."""
+    layers: PositiveInt = 4
+    """The loss compares the outputs of this many of the encoder's first layers."""
+
+
+class TeacherLoss(nn.Module):
+    mel: Tensor
+
+    def __init__(self, config: TeacherConfig, bins: int, hop: int, sample_rate: int) -> None:
+        from transformers import WhisperModel
+
+        super().__init__()
+        self.encoder = load_model(WhisperModel, config.model, dtype="float32").get_encoder()
+        if config.layers > len(self.encoder.layers):
+            raise InputError(f"teacher.layers: {config.model} has {len(self.encoder.layers)}")
+        del self.encoder.layers[config.layers :]
+        self.requires_grad_(False)
+        bands = self.encoder.num_mel_bins
+        mel = melscale_fbanks(bins, 0, TOP_HERTZ, bands, sample_rate, "slaney", "slaney")
+        self.register_buffer("mel", mel, persistent=False)
+
+    def _hear(self, bands: Tensor, floor: Tensor) -> list[Tensor]:
+        encoder, x = self.encoder, ((bands + floor).log10().mT + 4) / 4
+        x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(x)))).mT
+        x, outputs = x + encoder.embed_positions.weight[: x.shape[1]], []
+        for layer in encoder.layers:
+            x = layer(x, None)
+            outputs.append(x)
+        return outputs
+
+    def forward(self, log_magnitude: Tensor, target_power: Tensor) -> Tensor:
+        """Both [batch, frames, bins]."""
+        target = target_power @ self.mel
+        gain = MEAN_POWER / (target.mean((1, 2), keepdim=True) + 1e-8)
+        made, target = (2 * log_magnitude).exp() @ self.mel * gain, target * gain
+        floor = target.amax((1, 2), keepdim=True) * 1e-8 + 1e-10
+        errors = []
+        for heard, wanted in zip(self._hear(made, floor), self._hear(target, floor), strict=True):
+            spread = (wanted - wanted.mean((0, 1))).abs().mean((0, 1)) + 1e-3
+            errors.append(((heard - wanted).abs().mean((0, 1)) / spread).mean())
+        return torch.stack(errors).mean()
