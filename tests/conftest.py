@@ -90,3 +90,12 @@ def tiny_mimi(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_qwen(tmp_path_factory):
     return tiny_models.qwen(tmp_path_factory.mktemp("tiny-qwen"))
+
+
+@pytest.fixture(scope="session")
+def job(cache, librispeech):
+    def arguments(expdir, *more, recipe="debug"):
+        data = ["--data", cache, "--valid", librispeech / "dev", "--cpu"]
+        return ["train", recipe, *data, "--expdir", expdir, *more]
+
+    return arguments

@@ -124,3 +124,10 @@ def save_sphere(path, wave):
     header = "\n".join(["NIST_1A", "   1024", *fields, "end_head\n"]).ljust(1024)
     path.write_bytes(header.encode() + np.rint(wave * 32768).astype("<i2").tobytes())
     return path
+
+
+def curves(expdir):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(expdir / "tensorboard")).Reload()
+    return {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}

@@ -2,6 +2,7 @@ import math
 import os
 import random
 import resource
+import shutil
 import signal
 import sys
 import time
@@ -9,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import PROGRAM, RATE, cli, refused, run, started, two_processes, wait_for
+from support import PROGRAM, RATE, ROOT, cli, curves, refused, run, started, two_processes, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dtm_zoo import DTMCodec, load
@@ -26,15 +27,6 @@ SMALL = [
 
 
 @pytest.fixture(scope="module")
-def job(cache, librispeech):
-    def arguments(expdir, *more, recipe="debug"):
-        data = ["--data", cache, "--valid", librispeech / "dev", "--cpu"]
-        return ["train", recipe, *data, "--expdir", expdir, *more]
-
-    return arguments
-
-
-@pytest.fixture(scope="module")
 def unbroken(job, tmp_path_factory):
     expdir = tmp_path_factory.mktemp("unbroken")
     cli(*job(expdir))
@@ -47,11 +39,6 @@ def assert_same_result(expdir, other, atol=0.0):
     assert ours["controller"] == theirs["controller"]
     for network in ("codec", "discriminator"):
         torch.testing.assert_close(ours[network], theirs[network], rtol=0, atol=atol)
-
-
-def curves(expdir):
-    events = EventAccumulator(str(expdir / "tensorboard")).Reload()
-    return {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
 
 def checkpoints(expdir):
@@ -125,6 +112,16 @@ def test_six_steps_equal_three_and_three(tmp_path, job, unbroken, monkeypatch):
     assert_same_result(tmp_path, unbroken)
     assert curves(tmp_path)["train/mel"] == curves(unbroken)["train/mel"]
     assert "train:" not in cli(*job(tmp_path)).err
+
+
+def test_a_released_checkpoint_resumes_and_exports(tmp_path, librispeech):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(ROOT / "tests/data/checkpoint-1.pt", tmp_path / "checkpoints/step-000000003.pt")
+    cli("export", tmp_path, tmp_path / "model", "--dev", librispeech / "dev")
+    (stored,) = load(tmp_path / "model").history
+    done = cli("train", "debug", "--cpu", "--expdir", tmp_path, *stored["overrides"])
+    assert "resuming from step 3" in done.err
+    assert (stored["steps"], load_checkpoint(tmp_path)["step"]) == (3, 6)
 
 
 def test_the_small_recipe_resumes_exactly(tmp_path, job):

@@ -17,7 +17,7 @@ from dtm_zoo.codecs.config import CodecConfig
 from dtm_zoo.recipes import read_recipe
 from dtm_zoo.settings import Settings
 from dtm_zoo.training.augment import AugmentConfig
-from dtm_zoo.training.teacher import TeacherConfig
+from dtm_zoo.training.teacher import LONGEST_SECONDS, TeacherConfig
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -126,6 +126,12 @@ class Recipe(Settings):
     discriminator: DiscriminatorConfig
     augment: AugmentConfig = AugmentConfig()
     teacher: TeacherConfig = TeacherConfig()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.loss.teacher and self.train.crop_seconds > LONGEST_SECONDS:
+            raise ValueError(f"loss.teacher needs train.crop_seconds of {LONGEST_SECONDS} or less")
+        return self
 
     @classmethod
     def read(cls, recipe: str | Path, overrides: Sequence[str] = ()) -> Self:

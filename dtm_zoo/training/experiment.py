@@ -125,4 +125,5 @@ def record(
             else f"{device.type.upper()}, {torch.get_num_threads()} thread(s)"
         ),
         "precision": str(learner.precision).removeprefix("torch."),
+        "teacher": bool(learner.recipe.loss.teacher),
     }

@@ -1,7 +1,7 @@
 """A loss on what a frozen Whisper encoder hears, which keeps the words.
 
-It goes from the codec's own spectrogram to Whisper's mel bands, so it needs no waveform. Crops are
-not padded to Whisper's 30 s, which would cost ten times as much.
+Its mel bands come from the spectrogram that the other losses use. Crops are not padded to Whisper's
+30 s, which would cost many times as much.
 """
 
 import torch
@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
 from dtm_zoo.errors import InputError
-from dtm_zoo.pretrained import load_model
+from dtm_zoo.pretrained import load_model, loading
 from dtm_zoo.settings import Settings
 
 FRAME_RATE = 100
 TOP_HERTZ = 8000
+LONGEST_SECONDS = 30
 MEAN_POWER = 0.02
 """Of a mel band in ordinary speech. Every crop is brought to it, so that quiet ones count alike."""
 
@@ -28,12 +29,17 @@ class TeacherConfig(Settings):
 
 
 class TeacherLoss(nn.Module):
+    """L1 between the layers' outputs, with each channel scaled by its spread in the target."""
+
     mel: Tensor
 
     def __init__(self, config: TeacherConfig, bins: int, hop: int, sample_rate: int) -> None:
-        from transformers import WhisperModel
+        from transformers import AutoConfig, WhisperModel
 
         super().__init__()
+        with loading(config.model):
+            if AutoConfig.from_pretrained(config.model).model_type != "whisper":
+                raise InputError(f"teacher.model: {config.model} is not a Whisper model")
         self.encoder = load_model(WhisperModel, config.model, dtype="float32").get_encoder()
         if config.layers > len(self.encoder.layers):
             raise InputError(f"teacher.layers: {config.model} has {len(self.encoder.layers)}")
@@ -42,9 +48,12 @@ class TeacherLoss(nn.Module):
         bands = self.encoder.num_mel_bins
         mel = melscale_fbanks(bins, 0, TOP_HERTZ, bands, sample_rate, "slaney", "slaney")
         self.register_buffer("mel", mel, persistent=False)
+        self.frames_per_hop = FRAME_RATE * hop / sample_rate
 
     def _hear(self, bands: Tensor, floor: Tensor) -> list[Tensor]:
-        encoder, x = self.encoder, ((bands + floor).log10().mT + 4) / 4
+        frames = round(bands.shape[1] * self.frames_per_hop)
+        bands = F.adaptive_avg_pool1d(bands.mT, min(frames, LONGEST_SECONDS * FRAME_RATE))
+        encoder, x = self.encoder, ((bands + floor).log10() + 4) / 4
         x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(x)))).mT
         x, outputs = x + encoder.embed_positions.weight[: x.shape[1]], []
         for layer in encoder.layers:
