@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from pystoi import stoi
 from safetensors.torch import load_file, save_file
 from support import RATE, ROOT
 
@@ -104,6 +105,7 @@ def test_a_released_name_keeps_its_tokens(name, speech):
     released = Tokens.load(ROOT / "tests" / "data" / f"{name}-0880.dtm")
     assert released.space == codec.space
     assert changed_share([codec.encode(speech, RATE)], [released]) < 0.02  # Processors differ.
+    assert stoi(speech, codec.decode(released).numpy(), RATE) > 0.88
 
 
 def test_zoo_models_are_small_and_their_cards_current(tmp_path):
