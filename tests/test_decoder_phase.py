@@ -14,13 +14,6 @@ QUICK += ["train.init_from=vfr-ple-small", "optimizer.warmup_steps=0"]
 PHASE, HUB = "vfr-ple-small+decoder", ROOT / "hub" / "vfr-ple-small"
 
 
-def teacher_loss(made, target, n_fft=512, hop=160):
-    stft = STFT(n_fft, hop)
-    made, target = (stft(torch.as_tensor(wave)[None]).abs() for wave in (made, target))
-    teacher = TeacherLoss(TeacherConfig(), stft.bins, hop, RATE)
-    return teacher((made + 1e-12).log(), target.square()).item()
-
-
 def test_the_phase_changes_the_decoder_and_no_token(tmp_path, job, librispeech, codec, speech):
     cli(*job(tmp_path, *QUICK, recipe=PHASE))
     cli("export", tmp_path, tmp_path / "model", "--dev", librispeech / "dev")
@@ -44,6 +37,13 @@ def test_synthesis_lets_the_losses_hear_the_phase(tmp_path, job):
 
 
 def test_the_teacher_ranks_damage_and_ignores_the_level(codec, speech):
+    stft = STFT(512, 160)
+    teacher = TeacherLoss(TeacherConfig(), stft.bins, stft.hop, RATE)
+
+    def teacher_loss(made, target):
+        made, target = (stft(torch.as_tensor(wave)[None]).abs() for wave in (made, target))
+        return teacher((made + 1e-12).log(), target.square()).item()
+
     rebuilt = codec.decode(codec.encode(speech, RATE))
     coded = teacher_loss(rebuilt, speech)
     assert teacher_loss(speech, speech) < 1e-3

@@ -1,4 +1,4 @@
-"""A loss on what a frozen Whisper encoder hears, which keeps the words.
+"""A loss on what a frozen Whisper encoder hears.
 
 Its mel bands come from the spectrogram that the other losses use. Crops are not padded to Whisper's
 30 s, which would cost many times as much.
