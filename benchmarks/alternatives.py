@@ -12,13 +12,13 @@ import typer
 from torch import Tensor, nn
 
 from dtm_zoo import DTMCodec
-from dtm_zoo.bench.cases import RATE, changed_share
-from dtm_zoo.bench.timing import Case, ratio, seconds_of, time_cases
 from dtm_zoo.corpus import read_source
 from dtm_zoo.corpus.sampling import take
 from dtm_zoo.nn.kernels import depthwise_conv
 from dtm_zoo.nn.transformer import Attention, Block, FeedForward
 from dtm_zoo.report.tables import Table
+from dtm_zoo.speed.cases import RATE, changed_share
+from dtm_zoo.speed.timing import Case, ratio, seconds_of, time_cases
 
 
 class Int8Linear(nn.Module):

@@ -11,9 +11,9 @@ import typer
 from scipy.signal import butter, sosfilt
 
 from dtm_zoo.audio import resample, write_audio
+from dtm_zoo.core.files import write_text
 from dtm_zoo.corpus import read_source
 from dtm_zoo.corpus.sampling import take
-from dtm_zoo.files import write_text
 
 RATE, TELEPHONE_RATE = 16_000, 8000
 

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 import typer
 
+from dtm_zoo.core.files import write_json
 from dtm_zoo.corpus import read_source
-from dtm_zoo.files import write_json
 from dtm_zoo.training import cache
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.crops import Crops

@@ -12,7 +12,7 @@ import typer
 
 from dtm_zoo import DTMCodec
 from dtm_zoo.audio import read_audio, write_audio
-from dtm_zoo.files import SAMPLE
+from dtm_zoo.core.files import SAMPLE
 
 RATE = 16_000
 

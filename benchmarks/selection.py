@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 import typer
 
+from dtm_zoo.core.files import SAMPLE
 from dtm_zoo.corpus import read_source
-from dtm_zoo.encoders import RATE, load_encoder
-from dtm_zoo.files import SAMPLE
+from dtm_zoo.pretrained.encoders import RATE, load_encoder
 from dtm_zoo.selectors import calibrate, list_selectors, select
 from dtm_zoo.selectors.registry import find_selector
 

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dtm_zoo.audio import Clip
-    from dtm_zoo.codecs.dtm import DTMCodec
-    from dtm_zoo.codecs.loading import load
-    from dtm_zoo.codecs.zoo import list_models
-    from dtm_zoo.errors import InputError
-    from dtm_zoo.tokens import Tokens
-    from dtm_zoo.vocabulary import Vocabulary
+    from dtm_zoo.codecs.dtm.codec import DTMCodec
+    from dtm_zoo.codecs.zoo.catalog import list_models
+    from dtm_zoo.codecs.zoo.loading import load
+    from dtm_zoo.core.errors import InputError
+    from dtm_zoo.tokens.sequence import Tokens
+    from dtm_zoo.tokens.vocabulary import Vocabulary
 
 __all__ = ["Clip", "DTMCodec", "InputError", "Tokens", "Vocabulary", "list_models", "load"]
 
 # Resolved on first use, so that commands which need no model do not import torch.
 _HOMES = {
     "Clip": "audio",
-    "DTMCodec": "codecs.dtm",
-    "InputError": "errors",
-    "Tokens": "tokens",
-    "Vocabulary": "vocabulary",
-    "list_models": "codecs.zoo",
-    "load": "codecs.loading",
+    "DTMCodec": "codecs.dtm.codec",
+    "InputError": "core.errors",
+    "Tokens": "tokens.sequence",
+    "Vocabulary": "tokens.vocabulary",
+    "list_models": "codecs.zoo.catalog",
+    "load": "codecs.zoo.loading",
 }
 
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import RATE
 
 from dtm_zoo import DTMCodec
-from dtm_zoo.bench.cases import changed_share
-from dtm_zoo.codecs import batching
+from dtm_zoo.codecs.dtm import batching
 from dtm_zoo.nn.attention import Blockwise, Fused, checked, flash_kernel, torch_kernel
 from dtm_zoo.nn.transformer import Stack
+from dtm_zoo.speed.cases import changed_share
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 flash = pytest.mark.skipif(not find_spec("flash_attn"), reason="needs flash-attn")

@@ -10,9 +10,9 @@ from support import RATE, SAMPLES
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
-from dtm_zoo.codecs.config import CodecConfig
+from dtm_zoo.codecs.dtm.config import CodecConfig
+from dtm_zoo.core.recipes import list_recipes, read_recipe
 from dtm_zoo.nn.stft import STFT
-from dtm_zoo.recipes import list_recipes, read_recipe
 from dtm_zoo.training.config import Recipe
 
 OVERLAYS = [

@@ -7,7 +7,7 @@ from support import RATE
 
 from dtm_zoo import DTMCodec, InputError
 from dtm_zoo.boundaries.features import any_encoder
-from dtm_zoo.encoders import CODEC_GRID, Grid, load_encoder
+from dtm_zoo.pretrained.encoders import CODEC_GRID, Grid, load_encoder
 
 
 def heard_at(encoder, seconds):

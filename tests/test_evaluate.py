@@ -14,13 +14,13 @@ from support import RATE, SAMPLES, cli, refused
 
 from dtm_zoo import DTMCodec
 from dtm_zoo.audio import read_audio, write_audio
-from dtm_zoo.bootstrap import paired, pooled
 from dtm_zoo.corpus import read_source
 from dtm_zoo.evaluation.judges import Bench, Judge, load_judges, squim_judge
 from dtm_zoo.evaluation.scoring import score
 from dtm_zoo.evaluation.systems import CodecSystem, Originals
 from dtm_zoo.evaluation.verdicts import score_pesq
-from dtm_zoo.text import ErrorCounter
+from dtm_zoo.report.bootstrap import paired, pooled
+from dtm_zoo.report.error_rates import ErrorCounter
 
 SIGNAL = ["--judge", "pesq", "--judge", "stoi", "--jobs", 1]
 

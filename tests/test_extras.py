@@ -11,7 +11,7 @@ from support import RATE
 from test_encoders import assert_centred
 
 from dtm_zoo import InputError, Tokens, load
-from dtm_zoo.encoders import load_encoder
+from dtm_zoo.pretrained.encoders import load_encoder
 
 flexicodec = pytest.importorskip("flexicodec")
 

@@ -5,7 +5,8 @@ from support import SAMPLES, run, serving
 
 ONLINE = """
 import sys, pytest
-from dtm_zoo import DTMCodec, InputError
+from dtm_zoo import DTMCodec
+from dtm_zoo import InputError
 from dtm_zoo.datasets import iter_tokens, load_tokens, publish_tokens, tokenize
 
 first, second = (DTMCodec.from_recipe("debug").eval() for _ in range(2))

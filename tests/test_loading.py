@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from support import RATE, ROOT
 
 from dtm_zoo import DTMCodec, InputError, Tokens, list_models, load
-from dtm_zoo.bench.cases import changed_share
+from dtm_zoo.speed.cases import changed_share
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_released_name_keeps_its_tokens(name, speech):
 
 
 def test_zoo_models_are_small_and_their_cards_current(tmp_path):
-    from dtm_zoo.codecs.card import write_card
+    from dtm_zoo.codecs.zoo.card import write_card
 
     folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
     assert {folder.name for folder in folders} == {"vfr-ple-small", "ffr-small"}

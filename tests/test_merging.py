@@ -11,9 +11,9 @@ from support import RATE, SAMPLES, cli, refused
 
 from dtm_zoo import InputError, Tokens, load
 from dtm_zoo.audio import read_audio, resample
-from dtm_zoo.backbones.mimi import Mimi
-from dtm_zoo.codecs.sharing import depths
+from dtm_zoo.codecs.merging.sharing import depths
 from dtm_zoo.datasets import iter_tokens, load_tokens
+from dtm_zoo.pretrained.backbones.mimi import Mimi
 
 SAMPLE = SAMPLES / "austen-0880.flac"
 

@@ -16,17 +16,16 @@ from dtm_zoo.audio import read_audio
 from dtm_zoo.cli import app
 
 LAYERS = [
-    "errors settings files space piecewise audio dtm_format tokens vocabulary recipes hub"
-    " templating pretrained text bootstrap journal report checkpoints",
-    "selectors",
-    "nn",
-    "backbones",
-    "encoders",
+    "core",
+    "audio tokens report",
+    "selectors nn",
+    "pretrained",
     "codecs",
-    "running demo corpus datasets",
-    "training evaluation boundaries asr bench",
-    "utility",
-    "cli integrations __main__ __init__",
+    "corpus",
+    "lm",
+    "training evaluation boundaries asr speed",
+    "study",
+    "cli integrations datasets __main__ __init__",
 ]
 JOBS = LAYERS[7].split()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

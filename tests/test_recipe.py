@@ -13,7 +13,7 @@ from stand_in_hub import client_environment, handler
 from support import ROOT, cli, free_port, refused, run, serving, started, wait_for
 
 from dtm_zoo import load
-from dtm_zoo.checkpoints import load_checkpoint
+from dtm_zoo.core.checkpoints import load_checkpoint
 
 RUN = ROOT / "egs" / "librispeech" / "run.sh"
 SETS = ["--recipe", "debug", "--train-set", "train", "--valid_set=dev", "--test_sets", "test"]

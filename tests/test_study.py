@@ -103,7 +103,7 @@ def test_the_timit_recipe(tmp_path, timit):
 
 
 def test_the_utility_tables_resume(tmp_path, timit, tiny_mimi, tiny_qwen, monkeypatch):
-    from dtm_zoo.codecs.merging import MergingCodec
+    from dtm_zoo.codecs.merging.codec import MergingCodec
 
     model = f"mimi-merge:weights={tiny_mimi}"
     q1 = ["--model", f"{model},codebooks=1"]

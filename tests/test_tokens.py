@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import RATE, ROOT
 
 from dtm_zoo import InputError, Tokens, Vocabulary
-from dtm_zoo.space import TokenSpace
+from dtm_zoo.tokens.space import TokenSpace
 
 SPACE = TokenSpace(
     fingerprint="0123456789abcdef", sample_rate=RATE, frame_samples=160, code_bits=14

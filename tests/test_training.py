@@ -14,7 +14,7 @@ from support import PROGRAM, RATE, ROOT, cli, curves, refused, run, started, two
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dtm_zoo import DTMCodec, load
-from dtm_zoo.checkpoints import load_checkpoint
+from dtm_zoo.core.checkpoints import load_checkpoint
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
 
@@ -299,6 +299,6 @@ codec.decode(codec.encode(numpy.zeros(800), 8000))
 print(*sys.modules)
 """
     modules = set(run(sys.executable, "-c", script).stdout.split())
-    assert "dtm_zoo.codecs.dtm" in modules
+    assert "dtm_zoo.codecs.dtm.codec" in modules
     extras = {"accelerate", "datasets", "numba", "pyarrow", "scipy", "torchaudio", "transformers"}
     assert not modules & {"dtm_zoo.training", "dtm_zoo.evaluation", *extras}

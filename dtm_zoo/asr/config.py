@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from dtm_zoo.settings import Settings
-from dtm_zoo.space import TokenSpace
+from dtm_zoo.core.settings import Settings
+from dtm_zoo.tokens.space import TokenSpace
 
 FORMAT_VERSION = 1
 

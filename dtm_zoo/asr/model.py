@@ -15,13 +15,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.asr.config import TranscriberInfo
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.codecs.loading import load
-from dtm_zoo.codecs.weights import save_weights
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import read_json, write_json
+from dtm_zoo.codecs.zoo.loading import load
+from dtm_zoo.codecs.zoo.weights import save_weights
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import read_json, write_json
 from dtm_zoo.nn.precision import autocast, choose_precision
-from dtm_zoo.pretrained import load_model, loading
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.pretrained.loading import load_model, loading
+from dtm_zoo.tokens.sequence import Tokens
 
 INFO, WEIGHTS = "transcriber.json", "transcriber.safetensors"
 INSTRUCTION, CUE = "Transcribe the speech.\nSpeech:", "\nText:"

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from dtm_zoo.asr.model import Transcriber
-from dtm_zoo.bootstrap import INTERVALS, paired, pooled, resampling_groups
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.report.bootstrap import INTERVALS, paired, pooled, resampling_groups
+from dtm_zoo.report.error_rates import ErrorCounter
 from dtm_zoo.report.tables import Cell, Table
-from dtm_zoo.text import ErrorCounter
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.tokens.sequence import Tokens
 
 
 def _shuffled(tokens: Tokens, rng: np.random.Generator) -> Tokens:

@@ -19,13 +19,13 @@ from tqdm import tqdm
 
 from dtm_zoo.asr.config import AsrConfig, TranscriberInfo
 from dtm_zoo.asr.model import Transcriber
-from dtm_zoo.checkpoints import load_checkpoint, save_checkpoint
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.datasets import iter_tokens, token_space
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import digest, sole_writer
-from dtm_zoo.recipes import differences
-from dtm_zoo.running import stop_requests
+from dtm_zoo.core.checkpoints import load_checkpoint, save_checkpoint
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest, sole_writer
+from dtm_zoo.core.recipes import differences
+from dtm_zoo.core.signals import stop_requests
+from dtm_zoo.corpus.token_datasets import iter_tokens, token_space
 
 LOG_EVERY, SORTED_BATCHES = 25, 32
 log = logging.getLogger(__name__)

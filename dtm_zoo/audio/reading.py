@@ -13,7 +13,7 @@ from av.container import InputContainer
 
 from dtm_zoo.audio.completeness import declared_seconds, is_cut_short
 from dtm_zoo.audio.samples import BLOCK, Wave, conform
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 PREROLL_SECONDS = 0.5
 """Decoded and dropped before a segment, so that a lossy decoder has settled."""
@@ -51,7 +51,6 @@ def _open(clip: Clip) -> InputContainer:
         io.BytesIO(source) if isinstance(source, bytes) else f"file:{Path(source).absolute()}",
         "r",
         container_options={"protocol_whitelist": "file"},
-        metadata_errors="ignore",
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 Wave = NDArray[np.float32]
 

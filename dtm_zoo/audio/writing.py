@@ -8,8 +8,8 @@ from typing import Any
 import av
 import numpy as np
 
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import atomic
 
 CODECS = {"wav": "pcm_s16le", "flac": "flac"}
 

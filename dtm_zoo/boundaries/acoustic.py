@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.signal import find_peaks
 
 from dtm_zoo.audio import Wave
-from dtm_zoo.encoders.base import RATE
+from dtm_zoo.pretrained.encoders.base import RATE
 
 WINDOW, HOP = 400, 160
 SHORTEST_RUN, MARGIN_SECONDS = 4, 0.05

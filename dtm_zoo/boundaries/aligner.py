@@ -17,11 +17,11 @@ from dtm_zoo.audio.writing import to_pcm
 from dtm_zoo.boundaries.alignments import Alignment, Interval, write_textgrid
 from dtm_zoo.boundaries.lookup import MAKER_FILE
 from dtm_zoo.boundaries.pronunciation import guess_phones, spoken_words
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest, id_path, write_json
+from dtm_zoo.core.journal import Journal
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.prefetch import prefetched
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import digest, id_path, write_json
-from dtm_zoo.journal import Journal
 
 RATE, MAX_SECONDS = 16_000, 180
 HOP, WINDOW = 0.01, 0.025625

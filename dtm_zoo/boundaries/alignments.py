@@ -9,9 +9,9 @@ from typing import NamedTuple
 from praatio import textgrid
 from praatio.utilities.errors import PraatioException
 
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import atomic, read_json, read_lines
 from dtm_zoo.corpus.tables import parse_number, read_table
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, read_json, read_lines
 
 SILENCES = frozenset(["", "<eps>", "h#", "pau", "epi", "sil", "sp", "spn", "<sil>"])
 TIMIT_RATE = 16_000

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.matching import Matches, match
 from dtm_zoo.boundaries.tracks import TRACKS, Reference
-from dtm_zoo.encoders.base import CODEC_GRID, RATE, Grid
+from dtm_zoo.pretrained.encoders.base import CODEC_GRID, RATE, Grid
 from dtm_zoo.selectors import Frames, calibrate, select
 from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.selectors.pooling import nmse

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dtm_zoo.audio import Wave
-from dtm_zoo.codecs import zoo
-from dtm_zoo.codecs.dtm import DTMCodec
+from dtm_zoo.codecs.dtm.codec import DTMCodec
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.core.files import atomic, digest, natural_name, read_json, write_json
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.encoders import RATE, Encoder, Grid, load_encoder
-from dtm_zoo.files import atomic, digest, natural_name, read_json, write_json
+from dtm_zoo.pretrained.encoders import RATE, Encoder, Grid, load_encoder
 
 
 class Dense(Encoder):
@@ -31,11 +31,13 @@ class Dense(Encoder):
 
 def any_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Encoder:
     """A pretrained encoder, or that of one of our codecs."""
-    config = Path(name) / zoo.CONFIG
-    if not (zoo.is_bundled(name) or (config.is_file() and "format_version" in read_json(config))):
+    config = Path(name) / catalog.CONFIG
+    if not (
+        catalog.is_bundled(name) or (config.is_file() and "format_version" in read_json(config))
+    ):
         return load_encoder(name, device, dtype)
-    info = zoo.read_info(zoo.find_model(name))
-    if isinstance(info, zoo.MergingInfo):
+    info = catalog.read_info(catalog.find_model(name))
+    if isinstance(info, catalog.MergingInfo):
         return load_encoder(info.merging.weights, device, dtype)
     return Dense(DTMCodec.from_pretrained(name, device=device, dtype=dtype))
 
@@ -45,7 +47,7 @@ class CachedEncoder:
 
     def __init__(self, name: str, cache: Path, device: str, dtype: str) -> None:
         self.name, self.device, self.dtype = name, device, dtype
-        local = zoo.find_model(name) if zoo.is_bundled(name) else Path(name)
+        local = catalog.find_model(name) if catalog.is_bundled(name) else Path(name)
         files = sorted(local.iterdir()) if local.is_dir() else []
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         key = digest(name, dtype, json.dumps(stamps))

@@ -9,7 +9,7 @@ from scipy.signal import spectrogram
 from dtm_zoo.boundaries.scores import Scores
 from dtm_zoo.boundaries.study import Run
 from dtm_zoo.boundaries.tracks import HIGHER_LEVEL, Reference
-from dtm_zoo.encoders.base import RATE
+from dtm_zoo.pretrained.encoders.base import RATE
 from dtm_zoo.report.pages import Picture, plot_label
 
 SHOWN_SECONDS = 4

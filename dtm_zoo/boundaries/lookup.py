@@ -9,10 +9,10 @@ from pathlib import Path
 
 from dtm_zoo.audio import Clip
 from dtm_zoo.boundaries.alignments import READERS, Alignment, read_alignment, read_ctm
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import id_path, read_json
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.folders import walk
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import id_path, read_json
 
 MAKER_FILE = "aligner.json"
 SLACK_SECONDS, LEAST_AGREEMENT = 0.1, 0.5

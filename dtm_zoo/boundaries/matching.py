@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 TOLERANCE = 0.04
 

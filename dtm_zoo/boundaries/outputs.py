@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from dtm_zoo.bootstrap import INTERVALS
 from dtm_zoo.boundaries import figures
 from dtm_zoo.boundaries.alignments import Interval, write_textgrid
 from dtm_zoo.boundaries.scores import Scores
 from dtm_zoo.boundaries.study import BASELINE, SWEEP_SELECTOR, Run, Study
-from dtm_zoo.files import id_path, write_json, write_text
+from dtm_zoo.core.files import id_path, write_json, write_text
+from dtm_zoo.report.bootstrap import INTERVALS
 from dtm_zoo.report.pages import Picture, Section, write_report
 from dtm_zoo.report.tables import Table
 

@@ -6,11 +6,11 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
 from dtm_zoo.boundaries.cutting import Cutter
 from dtm_zoo.boundaries.matching import Matches
 from dtm_zoo.boundaries.study import BASELINE, Run, Study
 from dtm_zoo.boundaries.tracks import HIGHER_LEVEL, TRACKS
+from dtm_zoo.report.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
 from dtm_zoo.report.tables import Cell, Table
 
 CONTRAST = "higher-level gain minus phoneme gain"

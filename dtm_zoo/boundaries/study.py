@@ -11,9 +11,9 @@ from dtm_zoo.boundaries.cutting import Cut, Cutter, cut, measured_cut, on_codec_
 from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.lookup import AlignmentIndex
 from dtm_zoo.boundaries.tracks import Reference, load_bpe, references
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.encoders.base import CODEC_GRID, Grid
-from dtm_zoo.errors import InputError
+from dtm_zoo.pretrained.encoders.base import CODEC_GRID, Grid
 from dtm_zoo.selectors import Frames
 
 PAPER_ENCODERS = (

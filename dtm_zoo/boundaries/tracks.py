@@ -11,9 +11,9 @@ from dtm_zoo.boundaries import acoustic
 from dtm_zoo.boundaries.alignments import Alignment, Interval
 from dtm_zoo.boundaries.lookup import AlignmentIndex
 from dtm_zoo.boundaries.syllables import later_onsets, sonorities
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import digest
 
 HIGHER_LEVEL = ("syllable", "BPE", "word")
 TRACKS = ("phoneme", *HIGHER_LEVEL, "V/UV", "event")
@@ -36,7 +36,7 @@ def load_bpe() -> PieceStarts:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    from dtm_zoo.pretrained import loading
+    from dtm_zoo.pretrained.loading import loading
 
     with loading(BPE_TOKENIZER):
         tokenizer: Any = Tokenizer.from_file(hf_hub_download(BPE_TOKENIZER, "tokenizer.json"))

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
-from dtm_zoo.errors import InputError, needs_extra
+from dtm_zoo.core.errors import InputError, needs_extra
 
 EXTRAS = {
     "corpus": ("datasets", "pyarrow"),

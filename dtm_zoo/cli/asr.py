@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from dtm_zoo.cli.options import Device, choose_device
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 app = typer.Typer(
     help="Train and run a language model that transcribes tokens.", no_args_is_help=True
@@ -32,8 +32,8 @@ def train(
     from dtm_zoo import load
     from dtm_zoo.asr import training
     from dtm_zoo.asr.config import AsrConfig
-    from dtm_zoo.datasets import list_configs, load_tokens, token_model
-    from dtm_zoo.recipes import override
+    from dtm_zoo.core.recipes import override
+    from dtm_zoo.corpus.token_datasets import list_configs, load_tokens, token_model
 
     config = AsrConfig.parse(override({}, overrides or []), "asr")
     sets = [
@@ -66,8 +66,8 @@ def transcribe(
     from dtm_zoo import Tokens, load
     from dtm_zoo.asr.model import Transcriber, read_info
     from dtm_zoo.asr.scoring import score
-    from dtm_zoo.datasets import iter_tokens, load_tokens
-    from dtm_zoo.files import write_text
+    from dtm_zoo.core.files import write_text
+    from dtm_zoo.corpus.token_datasets import iter_tokens, load_tokens
 
     path, device = Path(source), choose_device(device)
     codec = load(model or read_info(transcriber).codec, device=device)

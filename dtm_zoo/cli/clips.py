@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 from dtm_zoo.cli.options import Device, Dtype, Model, TokenRate, choose_device, refuse_overwrite
-from dtm_zoo.codecs import zoo
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import SAMPLE, printable
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import SAMPLE, printable
 
 app = typer.Typer()
 
@@ -20,19 +20,19 @@ def demo(
         Path, Argument(help="The bundled sample by default.", show_default=False)
     ] = SAMPLE,
     out: Annotated[Path, Option(help="The folder for the audio and the page.")] = Path("demo"),
-    model: Model = zoo.DEFAULT_MODEL,
+    model: Model = catalog.DEFAULT_MODEL,
     twin: Annotated[str | None, Option(help="A fixed-rate model to play beside it.")] = None,
 ) -> None:
     """Round-trip a clip, and write a page to look at and listen to."""
     from dtm_zoo import load
     from dtm_zoo.audio import read_audio, write_audio
-    from dtm_zoo.demo import write_demo
+    from dtm_zoo.cli.demo_page import write_demo
 
     rebuilt, page = out / "reconstruction.wav", out / "index.html"
     refuse_overwrite(audio, rebuilt)
     codec = load(model)
     bundled_twin = model.replace("vfr-ple", "ffr")
-    if twin is None and bundled_twin != model and zoo.is_bundled(bundled_twin):
+    if twin is None and bundled_twin != model and catalog.is_bundled(bundled_twin):
         twin = bundled_twin
     wave = read_audio(audio, codec.sample_rate)
     tokens = codec.encode(wave, codec.sample_rate)
@@ -51,7 +51,7 @@ def demo(
 def encode(
     audio: Path,
     out: Annotated[Path, Argument(help="Ends in .dtm.")],
-    model: Model = zoo.DEFAULT_MODEL,
+    model: Model = catalog.DEFAULT_MODEL,
     token_rate: TokenRate = None,
     device: Device = "auto",
     dtype: Dtype = "float32",
@@ -80,11 +80,11 @@ def decode(
     dtype: Dtype = "float32",
 ) -> None:
     """Decode a .dtm file to WAV or FLAC."""
-    from dtm_zoo import dtm_format
+    from dtm_zoo.tokens import dtm_format
 
     refuse_overwrite(file, out)
     codes, durations, num_samples, space = dtm_format.read(file)
-    model = model or zoo.name_of(space)
+    model = model or catalog.name_of(space)
     if model is None:
         raise InputError(
             f"{file}: no bundled model made it (token space {space.fingerprint}); pass --model"
@@ -100,14 +100,14 @@ def decode(
 
 
 def _file_facts(path: Path) -> dict[str, object]:
-    from dtm_zoo import dtm_format
+    from dtm_zoo.tokens import dtm_format
 
     codes, durations, num_samples, space = dtm_format.read(path)
     seconds = num_samples / space.sample_rate
     content = space.content_bits(len(codes)) / seconds
     timing = space.timing_bits(int(durations.sum())) / seconds
     return {
-        "model": zoo.name_of(space) or "not a bundled one",
+        "model": catalog.name_of(space) or "not a bundled one",
         "token space": space.fingerprint,
         "duration": f"{seconds:.3f} s ({num_samples} samples at {space.sample_rate} Hz)",
         "tokens": f"{len(codes)} ({len(codes) / seconds:.1f} a second)",
@@ -117,9 +117,9 @@ def _file_facts(path: Path) -> dict[str, object]:
 
 
 def _model_facts(model: str) -> dict[str, object]:
-    info = zoo.read_info(zoo.find_model(model, (zoo.CONFIG,)))
+    info = catalog.read_info(catalog.find_model(model, (catalog.CONFIG,)))
     space = info.space
-    if isinstance(info, zoo.MergingInfo):
+    if isinstance(info, catalog.MergingInfo):
         weights, known = info.merging.weights, bool(info.backbone_fingerprint)
     else:
         weights, known = f"{sum(run['steps'] for run in info.history)} steps of training", True
@@ -148,11 +148,11 @@ def info(target: Annotated[str, Argument(help="A .dtm file or a model.")]) -> No
 @app.command()
 def models() -> None:
     """List the zoo."""
-    from dtm_zoo.recipes import list_recipes
+    from dtm_zoo.core.recipes import list_recipes
     from dtm_zoo.report.tables import Table
 
-    facts = [_model_facts(name) for name in zoo.list_models()]
-    untrained = [name for name in list_recipes() if not zoo.is_bundled(name)]
+    facts = [_model_facts(name) for name in catalog.list_models()]
+    untrained = [name for name in list_recipes() if not catalog.is_bundled(name)]
     rows = [[str(value) for value in model.values()] for model in facts]
     print(Table("", list(facts[0]), rows).text())
     print(f"\nRecipes without trained weights: {', '.join(untrained)}")

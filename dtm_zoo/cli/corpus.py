@@ -22,8 +22,8 @@ from dtm_zoo.cli.options import (
     TokenRate,
     choose_device,
 )
-from dtm_zoo.codecs import zoo
-from dtm_zoo.errors import InputError
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.core.errors import InputError
 
 if TYPE_CHECKING:
     from dtm_zoo.corpus.tokenizing import Summary
@@ -58,7 +58,7 @@ def _close(summaries: list["Summary"], out_dir: Path) -> None:
 def tokenize(
     source: Source,
     out_dir: Path,
-    model: Model = zoo.DEFAULT_MODEL,
+    model: Model = catalog.DEFAULT_MODEL,
     token_rate: TokenRate = None,
     split: Split = "train",
     shard: Shard = "0/1",
@@ -127,7 +127,7 @@ def q1(
 ) -> None:
     """Build a q1 dataset: a config for each selector and rate, from one pass. Resumes."""
     from dtm_zoo import load
-    from dtm_zoo.datasets import build_q1, list_configs
+    from dtm_zoo.corpus.token_datasets import build_q1, list_configs
     from dtm_zoo.selectors.registry import PAPER_RATES, PAPER_SELECTORS
 
     summary = build_q1(
@@ -153,14 +153,21 @@ def publish(
     public: Annotated[bool, Option("--public/--private")] = False,
 ) -> None:
     """Upload a model or a token dataset to the Hugging Face Hub."""
-    if (folder / zoo.CONFIG).is_file():
-        from dtm_zoo import hub, load
+    if (folder / catalog.CONFIG).is_file():
+        from dtm_zoo import load
+        from dtm_zoo.core import hub
 
         load(folder)  # Only what loads gets published.
-        files = (zoo.CONFIG, zoo.WEIGHTS, zoo.DISCRIMINATOR, zoo.CARD, zoo.SCORES)
+        files = (
+            catalog.CONFIG,
+            catalog.WEIGHTS,
+            catalog.DISCRIMINATOR,
+            catalog.CARD,
+            catalog.SCORES,
+        )
         print(hub.upload(folder, repo_id, "model", files, private=not public))
     else:
-        from dtm_zoo.datasets import publish_tokens
+        from dtm_zoo.corpus.token_datasets import publish_tokens
 
         print(publish_tokens(folder, repo_id, private=not public))
 
@@ -173,7 +180,7 @@ def kaldi(
     config: str | None = None,
 ) -> None:
     """Export tokens as `utt-id tok tok ...` text, with the token list, for ESPnet and Kaldi."""
-    from dtm_zoo.datasets import load_tokens
+    from dtm_zoo.corpus.token_datasets import load_tokens
     from dtm_zoo.integrations.kaldi import export_kaldi
 
     if (out_dir / "text").exists() and not (out_dir / "token_list").exists():

@@ -21,8 +21,8 @@ from dtm_zoo.cli.options import (
     choose_device,
     told_apart,
 )
-from dtm_zoo.codecs import zoo
-from dtm_zoo.errors import InputError
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.core.errors import InputError
 
 if TYPE_CHECKING:
     from dtm_zoo.evaluation.systems import CodecSystem
@@ -85,13 +85,13 @@ def evaluate(
     allow_pipes: AllowPipes = False,
 ) -> None:
     """Reconstruct a corpus, score it beside the originals, and write a report. Resumes."""
-    from dtm_zoo.codecs.card import add_scores
+    from dtm_zoo.codecs.zoo.card import add_scores
     from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.evaluation import outputs, scoring, systems
     from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, Bench, load_judges
 
-    specs = models or ([] if reconstructions else [zoo.DEFAULT_MODEL])
+    specs = models or ([] if reconstructions else [catalog.DEFAULT_MODEL])
     if card and not (specs and Path(specs[0]).is_dir()):
         raise InputError("--card needs a model folder as the first --model")
     originals = list(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes))
@@ -123,7 +123,7 @@ def evaluate(
 def probe(
     train: Annotated[str, Argument(help="A manifest with a column 'label'.")],
     test: str,
-    model: Model = zoo.DEFAULT_MODEL,
+    model: Model = catalog.DEFAULT_MODEL,
     device: Device = "auto",
 ) -> None:
     """Fit a linear classifier on frozen quantized features, and print its accuracy."""
@@ -152,7 +152,7 @@ def mushra(
 
     originals = list(read_source(source))
     systems: list[System] = [FolderSystem(name, originals) for name in reconstructions or []]
-    systems += codec_systems(models or [zoo.DEFAULT_MODEL], device, "float32")
+    systems += codec_systems(models or [catalog.DEFAULT_MODEL], device, "float32")
     export_mushra(take(originals, limit), systems, out_dir)
     print(f"Copy {out_dir / 'configs'} into webMUSHRA, and open ?config=dtm-zoo.yaml")
     print(f"Keep {out_dir / 'key.csv'} from the listeners")

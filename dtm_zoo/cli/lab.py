@@ -19,7 +19,7 @@ from dtm_zoo.cli.options import (
     Source,
     choose_device,
 )
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 app = typer.Typer()
 
@@ -113,7 +113,7 @@ def boundaries(
     device, utility = choose_device(device), None
     if model:
         from dtm_zoo.evaluation.judges import Bench
-        from dtm_zoo.utility.job import UtilityJob
+        from dtm_zoo.study.job import UtilityJob
 
         utility = UtilityJob(model, judges, transcriber, Bench(device, dtype))
         study.absent |= utility.absent

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 Source = Annotated[
     str, Argument(help="A folder, a Kaldi directory, a manifest, or a Hugging Face dataset.")

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import SAMPLE
-from dtm_zoo.recipes import recipe_name
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import SAMPLE
+from dtm_zoo.core.recipes import recipe_name
 
 app = typer.Typer()
 

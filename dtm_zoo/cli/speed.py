@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from dtm_zoo.cli.options import Device, Dtype, choose_device, told_apart
-from dtm_zoo.codecs import zoo
-from dtm_zoo.files import SAMPLE
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.core.files import SAMPLE
 
 app = typer.Typer()
 
@@ -40,16 +40,16 @@ def bench(
     import torch
 
     from dtm_zoo import DTMCodec, load
-    from dtm_zoo.bench.cases import RATE, Suite, changed_share
-    from dtm_zoo.bench.timing import machine, ratio, time_cases
-    from dtm_zoo.bootstrap import Estimate
+    from dtm_zoo.core.files import write_json
     from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
-    from dtm_zoo.files import write_json
+    from dtm_zoo.report.bootstrap import Estimate
     from dtm_zoo.report.tables import Cell, Table
+    from dtm_zoo.speed.cases import RATE, Suite, changed_share
+    from dtm_zoo.speed.timing import machine, ratio, time_cases
 
     torch.set_num_threads(threads or torch.get_num_threads())
-    device, names = choose_device(device), list(dict.fromkeys(models or [zoo.DEFAULT_MODEL]))
+    device, names = choose_device(device), list(dict.fromkeys(models or [catalog.DEFAULT_MODEL]))
     utterances = take(read_source(source or SAMPLE.with_name("samples.tsv")), limit)
     waves = [utterance.read(RATE) for utterance in utterances] * copies
     codecs = [load(name, device=device, dtype=dtype) for name in names]

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dtm_zoo import hub
 from dtm_zoo.audio import Clip, Wave, stream_array, stream_audio
-from dtm_zoo.codecs.zoo import name_of
-from dtm_zoo.errors import InputError
+from dtm_zoo.codecs.zoo.catalog import name_of
+from dtm_zoo.core import hub
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.precision import PRECISIONS, autocast
-from dtm_zoo.space import TokenSpace
-from dtm_zoo.tokens import Tokens
-from dtm_zoo.vocabulary import Vocabulary
+from dtm_zoo.tokens.sequence import Tokens
+from dtm_zoo.tokens.space import TokenSpace
+from dtm_zoo.tokens.vocabulary import Vocabulary
 
 Audio = str | os.PathLike[str] | Clip | Tensor | np.ndarray
 Blocks = Callable[[], Iterator[Wave]]

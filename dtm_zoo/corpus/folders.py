@@ -7,11 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from dtm_zoo.audio import Clip
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import printable, read_lines
 from dtm_zoo.corpus.diskmap import DiskMap
 from dtm_zoo.corpus.kaldi import read_pairs
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import printable, read_lines
 
 AUDIO_SUFFIXES = frozenset(
     f".{suffix}"

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.audio import Clip
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus.manifests import ID, LABEL, SPEAKER, TEXT, first_of, named_cells
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
 
 
 def open_dataset(name: str) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dtm_zoo.audio import Clip
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import read_lines
 from dtm_zoo.corpus.diskmap import DiskMap
 from dtm_zoo.corpus.utterance import Command, Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import read_lines
 
 
 def read_pairs(path: Path) -> Iterator[tuple[str, str]]:

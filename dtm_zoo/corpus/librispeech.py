@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus.manifests import write_manifest
 from dtm_zoo.corpus.sources import read_source
-from dtm_zoo.errors import InputError
 
 OPENSLR = "https://www.openslr.org/resources/12"
 ATTEMPTS, TIMEOUT_SECONDS = 5, 60

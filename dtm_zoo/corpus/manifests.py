@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.audio import Clip
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import atomic, digest, printable, read_lines
 from dtm_zoo.corpus.tables import column_name, parse_number, read_table
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, digest, printable, read_lines
 
 # The first name of each kind that a row has is used.
 AUDIO: tuple[str, ...] = (

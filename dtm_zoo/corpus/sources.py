@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dtm_zoo.audio import Clip
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import printable
 from dtm_zoo.corpus.diskmap import DiskMap
 from dtm_zoo.corpus.folders import AUDIO_SUFFIXES, read_folder
 from dtm_zoo.corpus.hf import open_dataset, read_dataset
 from dtm_zoo.corpus.kaldi import read_kaldi
 from dtm_zoo.corpus.manifests import is_ljspeech, read_manifest
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import printable
 
 HUB_DATASET = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[^:/]+){0,2}")
 DATASET_FILES = ("state.json", "dataset_dict.json", "*.parquet", "data/*.parquet")

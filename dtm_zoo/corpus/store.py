@@ -15,9 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import (
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import (
     atomic,
     digest,
     read_json,
@@ -26,11 +25,12 @@ from dtm_zoo.files import (
     write_json,
     write_text,
 )
-from dtm_zoo.recipes import differences
-from dtm_zoo.settings import Settings
-from dtm_zoo.space import TokenSpace
-from dtm_zoo.templating import render_card
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.core.recipes import differences
+from dtm_zoo.core.settings import Settings
+from dtm_zoo.core.templating import render_card
+from dtm_zoo.corpus.utterance import Utterance
+from dtm_zoo.tokens.sequence import Tokens
+from dtm_zoo.tokens.space import TokenSpace
 
 INFO, CARD, FORMAT_VERSION = "dtm-zoo.json", "README.md", 1
 PUBLISHED = (INFO, CARD, "data/*/*.parquet", f"*/{INFO}", "*/data/*/*.parquet")

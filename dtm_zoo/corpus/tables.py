@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import read_lines
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import read_lines
 
 DELIMITERS = ("\t", ",", ";", "|")
 TITLE_LINES = 50

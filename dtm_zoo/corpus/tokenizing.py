@@ -17,14 +17,14 @@ from tqdm import tqdm
 
 from dtm_zoo.audio import Clip, Wave, read_if_short, stream_audio
 from dtm_zoo.codecs.base import Codec
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest
 from dtm_zoo.corpus import store
 from dtm_zoo.corpus.diskmap import DiskMap
 from dtm_zoo.corpus.prefetch import prefetched
 from dtm_zoo.corpus.sources import read_source
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import digest
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.tokens.sequence import Tokens
 
 PRELOAD_SECONDS = 60
 """Longer audio is not decoded ahead: the codec streams it."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from dtm_zoo.audio import Clip, Wave, read_audio
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 
 
 @dataclass(frozen=True)

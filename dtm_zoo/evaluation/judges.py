@@ -14,12 +14,12 @@ from torch import Tensor
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from dtm_zoo.audio import Wave
-from dtm_zoo.errors import InputError, needs_extra
+from dtm_zoo.core.errors import InputError, needs_extra
+from dtm_zoo.core.files import public_name
 from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, score_pesq, score_stoi, windows
-from dtm_zoo.files import public_name
 from dtm_zoo.nn.mel import MultiScaleMel
-from dtm_zoo.pretrained import load_model, loading
-from dtm_zoo.text import ErrorCounter
+from dtm_zoo.pretrained.loading import load_model, loading
+from dtm_zoo.report.error_rates import ErrorCounter
 
 DEFAULT_MODELS = {
     "asr": "facebook/hubert-large-ls960-ft",
@@ -164,7 +164,7 @@ def _squim(bench: Bench) -> Judge:
     from torchaudio.pipelines import SQUIM_SUBJECTIVE
 
     from dtm_zoo.audio import read_audio
-    from dtm_zoo.files import SAMPLE
+    from dtm_zoo.core.files import SAMPLE
 
     with loading("SQUIM_SUBJECTIVE"):
         model = SQUIM_SUBJECTIVE.get_model().to(bench.device)

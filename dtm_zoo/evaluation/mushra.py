@@ -9,11 +9,11 @@ import yaml
 from scipy.signal import butter, sosfiltfilt
 
 from dtm_zoo.audio import resample, write_audio
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import write_text
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.errors import InputError
 from dtm_zoo.evaluation.systems import System, by_name
 from dtm_zoo.evaluation.verdicts import RATE
-from dtm_zoo.files import write_text
 from dtm_zoo.report.tables import Cell, Table
 
 ANCHOR, ANCHOR_HERTZ = "anchor: low-pass at 3.5 kHz", 3500

@@ -7,12 +7,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from dtm_zoo.audio import read_audio
-from dtm_zoo.bootstrap import INTERVALS
+from dtm_zoo.core.files import kaldi_id, natural_name, write_json, write_text
 from dtm_zoo.evaluation import summary
 from dtm_zoo.evaluation.scoring import Results
 from dtm_zoo.evaluation.systems import ORIGINAL
 from dtm_zoo.evaluation.verdicts import RATE
-from dtm_zoo.files import kaldi_id, natural_name, write_json, write_text
+from dtm_zoo.report.bootstrap import INTERVALS
 from dtm_zoo.report.pages import Picture, Players, audio_url, plot_label, write_report
 from dtm_zoo.report.tables import Table
 

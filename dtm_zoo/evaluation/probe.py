@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from dtm_zoo.bootstrap import pooled, resampling_groups
 from dtm_zoo.codecs.base import Codec
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.errors import InputError
+from dtm_zoo.report.bootstrap import pooled, resampling_groups
 from dtm_zoo.report.tables import Table
 
 RIDGE = 1e-2

@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.usage import CodebookUsage
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest, sole_writer
+from dtm_zoo.core.journal import Journal
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.errors import InputError
 from dtm_zoo.evaluation.judges import Judge
 from dtm_zoo.evaluation.systems import Rebuilt, System, by_name
 from dtm_zoo.evaluation.verdicts import RATE, Verdict
-from dtm_zoo.files import digest, sole_writer
-from dtm_zoo.journal import Journal
 
 MAX_SECONDS = 3600
 TOKENS = "the tokens"

@@ -4,9 +4,9 @@ from collections import Counter
 from itertools import combinations
 from typing import NamedTuple
 
-from dtm_zoo.bootstrap import INTERVALS, Estimate, paired, pooled, resampling_groups
 from dtm_zoo.evaluation.scoring import TOKEN_MEASURES, TOKENS, Results
 from dtm_zoo.evaluation.systems import ORIGINAL
+from dtm_zoo.report.bootstrap import INTERVALS, Estimate, paired, pooled, resampling_groups
 from dtm_zoo.report.tables import Cell, Table
 
 EQUAL_BITRATE = 0.01

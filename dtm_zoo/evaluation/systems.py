@@ -12,12 +12,12 @@ import numpy as np
 
 from dtm_zoo.audio import Clip, Wave, read_audio, write_audio
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.codecs.weights import fingerprint
+from dtm_zoo.codecs.zoo.weights import fingerprint
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest, natural_name
 from dtm_zoo.corpus import Utterance, read_source
-from dtm_zoo.errors import InputError
 from dtm_zoo.evaluation.verdicts import RATE
-from dtm_zoo.files import digest, natural_name
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.tokens.sequence import Tokens
 
 LENGTH_SLACK_SECONDS = 0.25
 ORIGINAL = "original"

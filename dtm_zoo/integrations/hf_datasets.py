@@ -9,8 +9,8 @@ import torch
 
 from dtm_zoo.audio import Clip
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.codecs.loading import load
-from dtm_zoo.codecs.zoo import DEFAULT_MODEL
+from dtm_zoo.codecs.zoo.catalog import DEFAULT_MODEL
+from dtm_zoo.codecs.zoo.loading import load
 
 
 @lru_cache(2)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import datasets
 
-from dtm_zoo.datasets import iter_tokens, token_space
-from dtm_zoo.files import atomic, kaldi_id, write_text
-from dtm_zoo.vocabulary import Vocabulary
+from dtm_zoo.core.files import atomic, kaldi_id, write_text
+from dtm_zoo.corpus.token_datasets import iter_tokens, token_space
+from dtm_zoo.tokens.vocabulary import Vocabulary
 
 
 def export_kaldi(dataset: datasets.Dataset, out: Path) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dtm_zoo.codecs import zoo
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.codecs.loading import load
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.codecs.zoo.loading import load
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class CodecBundle:
 
     @property
     def sample_rate(self) -> int:
-        return zoo.read_info(zoo.find_model(self.name, (zoo.CONFIG,))).space.sample_rate
+        return catalog.read_info(catalog.find_model(self.name, (catalog.CONFIG,))).space.sample_rate
 
     def get_model(self, **options: Any) -> Codec:
         return load(self.name, **options)
@@ -23,6 +23,6 @@ class CodecBundle:
 def __getattr__(constant: str) -> CodecBundle:
     """VFR_PLE_SMALL, MIMI_DFR, ..."""
     name = constant.lower().replace("_", "-")
-    if not (constant.isupper() and zoo.is_bundled(name)):
+    if not (constant.isupper() and catalog.is_bundled(name)):
         raise AttributeError(f"module '{__name__}' has no attribute '{constant}'")
     return CodecBundle(name)

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.audio import resample
-from dtm_zoo.codecs.loading import load
-from dtm_zoo.codecs.zoo import DEFAULT_MODEL
-from dtm_zoo.errors import InputError
-from dtm_zoo.tokens import Tokens
+from dtm_zoo.codecs.zoo.catalog import DEFAULT_MODEL
+from dtm_zoo.codecs.zoo.loading import load
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.tokens.sequence import Tokens
 
 
 def _padded(rows: list[Tensor], device: torch.device) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from dtm_zoo.audio import encode_audio
-from dtm_zoo.files import write_text
+from dtm_zoo.core.files import write_text
 from dtm_zoo.report.tables import Table, cell_parts
 
 PLAYER_SECONDS = 30

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dtm_zoo.bootstrap import Estimate
-from dtm_zoo.files import write_text
+from dtm_zoo.core.files import write_text
+from dtm_zoo.report.bootstrap import Estimate
 
 Cell = str | int | float | Estimate | None
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 from dtm_zoo.selectors.partition import cheapest_partition, check_size
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.ple import cosine_distances
 
 Starts = NDArray[np.int64]

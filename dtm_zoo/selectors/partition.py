@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 
 MOST_BYTES, MOST_STEPS = 1.2e9, 4e10

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 
 PAPER_SELECTORS = ("uniform", "similarity", "codecslime", "ple", "tadpc", "atome", "entropy-mass")

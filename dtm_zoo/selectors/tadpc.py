@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.errors import InputError
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 
 NEIGHBOURS, PENALTY = 10, 0.2

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 from scipy import fft
 
-from dtm_zoo.settings import Settings
+from dtm_zoo.core.settings import Settings
 
 Wave = NDArray[np.float32]
 

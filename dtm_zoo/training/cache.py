@@ -11,11 +11,11 @@ from tqdm import tqdm
 
 from dtm_zoo.audio import Wave
 from dtm_zoo.audio.writing import to_pcm
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import atomic, read_json, remove_scratch, sole_writer, write_json
+from dtm_zoo.core.settings import Settings
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.prefetch import prefetched
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import atomic, read_json, remove_scratch, sole_writer, write_json
-from dtm_zoo.settings import Settings
 
 INDEX, SAMPLES, ENDS = "cache.json", "samples.pcm", "ends.npy"
 SILENCE = 1e-4

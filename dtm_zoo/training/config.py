@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from dtm_zoo.codecs.config import CodecConfig
-from dtm_zoo.recipes import read_recipe
-from dtm_zoo.settings import Settings
+from dtm_zoo.codecs.dtm.config import CodecConfig
+from dtm_zoo.core.recipes import read_recipe
+from dtm_zoo.core.settings import Settings
 from dtm_zoo.training.augment import AugmentConfig
 from dtm_zoo.training.teacher import LONGEST_SECONDS, TeacherConfig
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from dtm_zoo.codecs import zoo
-from dtm_zoo.codecs.dtm import DTMCodec
-from dtm_zoo.codecs.loading import load
-from dtm_zoo.codecs.merging import MergingCodec
-from dtm_zoo.codecs.weights import load_weights
+from dtm_zoo.codecs.dtm.codec import DTMCodec
+from dtm_zoo.codecs.merging.codec import MergingCodec
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.codecs.zoo.loading import load
+from dtm_zoo.codecs.zoo.weights import load_weights
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.recipes import differences, recipe_name
 from dtm_zoo.corpus import Utterance, read_source
-from dtm_zoo.errors import InputError
 from dtm_zoo.nn.quantizers import VQ
-from dtm_zoo.recipes import differences, recipe_name
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
@@ -55,14 +55,14 @@ def held_out(source: str, caches: Sequence[Cache], limit: int) -> list[Utterance
 
 def _start_from(codec: DTMCodec, folder: Path) -> None:
     """A smaller codebook is split, so that a fixed-rate twin can start from its sibling."""
-    info, quantizer = zoo.read_dtm_info(folder), codec.quantizer
+    info, quantizer = catalog.read_dtm_info(folder), codec.quantizer
     stored, wanted = 2**info.model.quantizer.bits, 2**codec.config.quantizer.bits
     if isinstance(quantizer, VQ) and stored < wanted:
         quantizer.codebook = torch.nn.Parameter(quantizer.codebook[:stored])
-        load_weights(codec, folder / zoo.WEIGHTS)
+        load_weights(codec, folder / catalog.WEIGHTS)
         quantizer.split(wanted)
     else:
-        load_weights(codec, folder / zoo.WEIGHTS)
+        load_weights(codec, folder / catalog.WEIGHTS)
     codec.tau, codec.history = info.tau, info.history
 
 
@@ -81,15 +81,15 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
 def initial_networks(recipe: Recipe, resuming: bool) -> tuple[Trainee, Discriminators | None]:
     """Seeded weights, or those of `train.init_from`, with its discriminator if it has one."""
     torch.manual_seed(recipe.train.seed)
-    start, files = None, (zoo.CONFIG, zoo.WEIGHTS, zoo.DISCRIMINATOR)
+    start, files = None, (catalog.CONFIG, catalog.WEIGHTS, catalog.DISCRIMINATOR)
     if recipe.train.init_from and (recipe.merging or not resuming):
-        start = zoo.find_model(recipe.train.init_from, files)
+        start = catalog.find_model(recipe.train.init_from, files)
     trainee = _trainee(recipe, start)
     if not recipe.loss.uses_discriminator:
         return trainee, None
     discriminators = Discriminators(recipe.discriminator)
-    if start and (start / zoo.DISCRIMINATOR).is_file():
-        load_weights(discriminators, start / zoo.DISCRIMINATOR)
+    if start and (start / catalog.DISCRIMINATOR).is_file():
+        load_weights(discriminators, start / catalog.DISCRIMINATOR)
     return trainee, discriminators
 
 

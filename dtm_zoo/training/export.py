@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from dtm_zoo.checkpoints import load_checkpoint
-from dtm_zoo.codecs import zoo
-from dtm_zoo.codecs.dtm import DTMCodec
-from dtm_zoo.codecs.weights import save_weights
+from dtm_zoo.codecs.dtm.codec import DTMCodec
+from dtm_zoo.codecs.zoo import catalog
+from dtm_zoo.codecs.zoo.weights import save_weights
+from dtm_zoo.core.checkpoints import load_checkpoint
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import read_source
-from dtm_zoo.errors import InputError
 from dtm_zoo.training.experiment import initial_networks, stored_recipe
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def export(expdir: Path, out: Path, dev_source: str, name: str | None, half: boo
         log.info("tau is %.4g", codec.calibrate([one.clip() for one in read_source(dev_source)]))
     codec.save_pretrained(out, half=half)
     if state["discriminator"]:
-        save_weights(state["discriminator"], out / zoo.DISCRIMINATOR)
+        save_weights(state["discriminator"], out / catalog.DISCRIMINATOR)
     else:
-        (out / zoo.DISCRIMINATOR).unlink(missing_ok=True)
+        (out / catalog.DISCRIMINATOR).unlink(missing_ok=True)
     log.info("exported step %d to %s", state["step"], out)

@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from dtm_zoo.codecs.dtm import DTMCodec
+from dtm_zoo.codecs.dtm.codec import DTMCodec
 from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.nn.precision import autocast, choose_precision
 from dtm_zoo.nn.stft import STFT

@@ -10,9 +10,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
 
-from dtm_zoo.errors import InputError
-from dtm_zoo.pretrained import load_model, loading
-from dtm_zoo.settings import Settings
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.settings import Settings
+from dtm_zoo.pretrained.loading import load_model, loading
 
 FRAME_RATE = 100
 TOP_HERTZ = 8000

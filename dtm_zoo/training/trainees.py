@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.codecs.dtm import ENCODER_PARTS, DTMCodec
-from dtm_zoo.codecs.merging import MergingCodec
-from dtm_zoo.codecs.network import Mask
+from dtm_zoo.codecs.dtm.codec import ENCODER_PARTS, DTMCodec
+from dtm_zoo.codecs.dtm.network import Mask
+from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.selectors.ple import Distances, ple_by_budget

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from dtm_zoo.checkpoints import load_checkpoint, save_checkpoint
-from dtm_zoo.errors import InputError
-from dtm_zoo.files import sole_writer, write_text
-from dtm_zoo.running import stop_requests
+from dtm_zoo.core.checkpoints import load_checkpoint, save_checkpoint
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import sole_writer, write_text
+from dtm_zoo.core.signals import stop_requests
 from dtm_zoo.training import experiment
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe, TrainConfig

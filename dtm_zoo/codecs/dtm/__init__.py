@@ -1,0 +1,1 @@
+"""DTM-Codec and its fixed-rate twin."""

@@ -1,0 +1,1 @@
+"""A pretrained codec's frames, merged into spans."""

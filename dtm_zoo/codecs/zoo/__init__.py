@@ -1,0 +1,1 @@
+"""Finding, loading and saving models by name."""

@@ -1,0 +1,162 @@
+"""Finding a model's folder and reading its description. Needs no torch."""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat
+
+from dtm_zoo.codecs.dtm.config import CodecConfig
+from dtm_zoo.codecs.merging.config import MergingConfig
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import HUB, digest, public_name, read_json
+from dtm_zoo.core.hub import download
+from dtm_zoo.core.recipes import list_recipes
+from dtm_zoo.core.settings import Settings
+from dtm_zoo.tokens.space import TokenSpace
+
+DEFAULT_MODEL = "vfr-ple-small"
+CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+DISCRIMINATOR, SCORES = "discriminator.safetensors", "scores.json"
+FORMAT_VERSION = 1
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
+
+
+class ModelInfo(Settings):
+    """config.json of a DTM codec."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    fingerprint: str
+    tau: PositiveFloat
+    model: CodecConfig
+    history: list[dict[str, Any]] = Field(default_factory=list)
+    """The training runs behind the weights, oldest first."""
+
+    @property
+    def space(self) -> TokenSpace:
+        return self.model.space(self.fingerprint)
+
+    @property
+    def token_rate(self) -> float:
+        return self.model.token_rate
+
+
+class MergingInfo(Settings):
+    """config.json of a merging codec. Only a fine-tuned decoder is stored beside it."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    merging: MergingConfig
+    backbone_fingerprint: str | None
+    """Of the upstream weights, when they were last seen."""
+    sample_rate: int
+    frame_samples: int
+    code_bits: tuple[int, int]
+    """Of q1, and of each later codebook."""
+    history: list[dict[str, Any]] = Field(default_factory=list)
+
+    def space_with(self, codebooks: int) -> TokenSpace:
+        pooling, (first, later) = self.merging.pooling, self.code_bits
+        return TokenSpace(
+            fingerprint=digest(self.backbone_fingerprint or "", pooling, str(codebooks)),
+            sample_rate=self.sample_rate,
+            frame_samples=self.frame_samples,
+            code_bits=first,
+            codebooks=codebooks,
+            residual_bits=None if later == first or codebooks == 1 else later,
+            stride=1 if pooling == "none" else None,
+        )
+
+    @property
+    def space(self) -> TokenSpace:
+        return self.space_with(self.merging.codebooks)
+
+    @property
+    def token_rate(self) -> float:
+        return self.merging.token_rate
+
+
+def spec(name: str, options: dict[str, Any]) -> str:
+    """`name:key=value,...`."""
+    pairs = ",".join(f"{key}={public_name(str(value))}" for key, value in sorted(options.items()))
+    return f"{name}{',' if '=' in name else ':'}{pairs}" if pairs else name
+
+
+def parse_spec(model: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], dict[str, Any]]:
+    match = isinstance(model, str) and re.fullmatch(r"(.+?):([\w-]+=.*)", model)
+    if not match or Path(model).exists():
+        return model, {}
+    pairs = (pair.partition("=") for pair in match[2].split(","))
+    return match[1], {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
+
+
+def list_models() -> list[str]:
+    """The names that `load` takes."""
+    return sorted(path.parent.name for path in HUB.glob(f"*/{CONFIG}"))
+
+
+def is_bundled(name: str) -> bool:
+    return name in list_models()
+
+
+def read_info(folder: Path) -> ModelInfo | MergingInfo:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise InputError(f"{folder}: {CONFIG} is missing")
+    values = read_json(path)
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path}: not a dtm-zoo model")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path}: model format {version} is newer than this dtm-zoo; upgrade")
+    return (MergingInfo if "merging" in values else ModelInfo).parse(values, path)
+
+
+def read_dtm_info(folder: Path) -> ModelInfo:
+    info = read_info(folder)
+    if not isinstance(info, ModelInfo):
+        raise InputError(f"{info.name}: not a DTM codec; open it with dtm_zoo.load")
+    return info
+
+
+def weights_digest(folder: Path) -> str:
+    """Unlike the fingerprint, this covers the decoder and tau too."""
+    info, weights = read_info(folder), folder / WEIGHTS
+    decisive = repr(info.tau) if isinstance(info, ModelInfo) else info.space.fingerprint
+    return digest(decisive, weights.read_bytes() if weights.is_file() else b"")
+
+
+def name_of(space: TokenSpace) -> str | None:
+    """The bundled model that makes tokens of `space`."""
+    for name in list_models():
+        info = read_info(HUB / name)
+        if info.space == space:
+            return name
+        if isinstance(info, MergingInfo) and info.space_with(space.codebooks) == space:
+            return spec(name, {"codebooks": space.codebooks})
+    return None
+
+
+def find_model(
+    model: str | os.PathLike[str], files: tuple[str, ...] = (CONFIG, WEIGHTS), **hub_options: Any
+) -> Path:
+    """The folder of a bundled name, a local folder or a Hub id, tried in that order."""
+    name, path = str(model), Path(model).expanduser()
+    bundled = isinstance(model, str) and is_bundled(name)
+    if bundled or path.is_dir():
+        if hub_options.get("revision"):
+            raise InputError(f"{name}: a revision applies only to a model on the Hub")
+        return HUB / name if bundled else path
+    if name in list_recipes():
+        raise InputError(
+            f"{name}: this recipe has no trained weights; train it, or use one of "
+            + ", ".join(list_models())
+        )
+    if isinstance(model, str) and name.count("/") == 1 and not name.startswith((".", "/", "~")):
+        return download(name, "model", files, **hub_options)
+    nearest = get_close_matches(name, list_models(), n=1)
+    hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
+    raise InputError(f"{name}: not a bundled model, a folder or a Hub id (org/name){hint}")

@@ -1,0 +1,1 @@
+"""Errors, safe writing, settings, recipes, the Hub and checkpoints."""

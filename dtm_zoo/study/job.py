@@ -1,0 +1,69 @@
+"""The utility half of the study, on the cuts that the boundary half made."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dtm_zoo.asr.model import WEIGHTS, Transcriber
+from dtm_zoo.boundaries.features import CachedEncoder
+from dtm_zoo.boundaries.study import Run, Study
+from dtm_zoo.codecs.merging.codec import MergingCodec
+from dtm_zoo.codecs.zoo.loading import load
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import digest
+from dtm_zoo.evaluation.judges import Bench, load_judges
+from dtm_zoo.evaluation.summary import coverage_table
+from dtm_zoo.report.pages import Picture
+from dtm_zoo.report.tables import Table
+from dtm_zoo.study.cells import Cell, Measurements, partition_cells
+from dtm_zoo.study.tables import UtilityTables
+
+PAPER_JUDGES = ("asr:openai/whisper-small", "pesq", "wavlm")
+
+
+class UtilityJob:
+    """Loads its models at once, so that what is missing shows before the long work."""
+
+    def __init__(
+        self, model: str, judges: Sequence[str] | None, transcriber: Path | None, bench: Bench
+    ) -> None:
+        full = load(model, device=bench.device, dtype=bench.dtype)
+        if not isinstance(full, MergingCodec) or full.config.pooling != "mean":
+            raise InputError(f"{model}: the tables need a codec of span means, such as mimi-merge")
+        self.full, self.language = full, bench.language
+        self.q1 = MergingCodec(full.config.model_copy(update={"codebooks": 1}), full.backbone)
+        self.q1.name, self.q1.precision = f"{full.name} with one codebook", full.precision
+        self.judges, self.absent = load_judges(list(judges or PAPER_JUDGES), bench)
+        if not self.judges:
+            raise InputError(f"no judge could be loaded: {'; '.join(self.absent.values())}")
+        self.transcriber = None
+        if transcriber:
+            reader = Transcriber.load(transcriber, self.q1, bench.device)
+            self.transcriber = reader, digest((transcriber / WEIGHTS).read_bytes())
+        else:
+            self.absent["transcriber WER"] = "no --transcriber was given"
+
+    def run(
+        self, study: Study, encoder: CachedEncoder, out: Path, jobs: int
+    ) -> list[Table | Picture]:
+        """q1:8 at every rate, and q1 at the first."""
+        by_rate: dict[float, list[Run]] = {}
+        for run in study.selectors:
+            if run.encoder == encoder.name:
+                by_rate.setdefault(run.cutter.rate, []).append(run)
+        first, groups = next(iter(by_rate.values())), partition_cells(study, encoder)
+        if len(groups) < 2:
+            study.absent["linguistic partitions"] = "they need words and phones for every utterance"
+        cells = [Cell.of(run) for runs in by_rate.values() for run in runs]
+        cells += [Cell.of(run, q1=True) for run in first]
+        cells += [cell for group in groups.values() for cell in group]
+
+        measured = Measurements(study, cells, self.full, self.q1, out / "utility")
+        results = measured.judge(self.judges, jobs)
+        if self.transcriber:
+            measured.transcribe(*self.transcriber, self.language)
+        tables = UtilityTables(measured)
+        sections: list[Table | Picture] = [tables.scatter(first)]
+        for runs in by_rate.values():
+            sections += [*tables.selectors(runs), tables.correlations(runs)]
+        sections += [tables.partitions(groups), coverage_table(results)]
+        return [one for one in sections if isinstance(one, Picture) or one.rows]

@@ -1,0 +1,1 @@
+"""Tokens, their space, the .dtm format and vocabularies for language models."""
