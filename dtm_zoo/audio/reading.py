@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,6 +21,8 @@ PREROLL_SECONDS = 0.5
 OVERSHOOT_SECONDS = 0.5
 """A segment may end this far past its file, as in Kaldi."""
 LOSSY_SLACK_SECONDS = 0.1
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__[:2]) < 19 else {}
+"""Before version 19, PyAV refuses tags that are not UTF-8 unless told not to."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ def _open(clip: Clip) -> InputContainer:
         io.BytesIO(source) if isinstance(source, bytes) else f"file:{Path(source).absolute()}",
         "r",
         container_options={"protocol_whitelist": "file"},
+        **_ANY_TAGS,
     )
 
 
