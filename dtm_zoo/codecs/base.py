@@ -68,7 +68,9 @@ class Codec(nn.Module):
         """The quantized features that the decoder works from, averaged over time: [dim]."""
         raise NotImplementedError
 
-    def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], *, half: bool = False, force: bool = False
+    ) -> None:
         raise NotImplementedError
 
     def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:

@@ -16,10 +16,9 @@ from dtm_zoo.codecs.dtm import batching, streaming
 from dtm_zoo.codecs.dtm.config import CodecConfig, Selection
 from dtm_zoo.codecs.dtm.network import DTMNetwork, Mask
 from dtm_zoo.codecs.zoo import catalog
-from dtm_zoo.codecs.zoo.card import write_card
-from dtm_zoo.codecs.zoo.weights import fingerprint, load_weights, save_weights
+from dtm_zoo.codecs.zoo.saving import save_model
+from dtm_zoo.codecs.zoo.weights import fingerprint, load_weights
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import write_json
 from dtm_zoo.core.recipes import read_recipe, recipe_name
 from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.ple import Distances, ple_by_budget, tau_for_count
@@ -93,7 +92,9 @@ class DTMCodec(DTMNetwork, Codec):
             codec.place(device, dtype)
         return codec
 
-    def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], *, half: bool = False, force: bool = False
+    ) -> None:
         """Write weights, config and card. `half` halves the file and rounds the weights."""
         folder = Path(folder).expanduser()
         self._space = None
@@ -104,9 +105,7 @@ class DTMCodec(DTMNetwork, Codec):
             model=self.config,
             history=self.history,
         )
-        save_weights(self.state_dict(), folder / catalog.WEIGHTS, half)
-        write_json(folder / catalog.CONFIG, info.model_dump())
-        write_card(folder)
+        save_model(folder, info, self.state_dict(), half=half, force=force)
 
     def use_selection(self, **options: Any) -> None:
         """Make options of `encode` this codec's defaults."""

@@ -15,10 +15,10 @@ from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.merging.config import MergingConfig
 from dtm_zoo.codecs.merging.spans import Cutting, Window
 from dtm_zoo.codecs.zoo import catalog
-from dtm_zoo.codecs.zoo.card import write_card
-from dtm_zoo.codecs.zoo.weights import load_weights, save_weights
+from dtm_zoo.codecs.zoo.saving import save_model
+from dtm_zoo.codecs.zoo.weights import load_weights
 from dtm_zoo.core.errors import InputError, needs_extra
-from dtm_zoo.core.files import public_name, write_json
+from dtm_zoo.core.files import public_name
 from dtm_zoo.nn.piecewise import pieces
 from dtm_zoo.pretrained.backbones.base import Backbone
 from dtm_zoo.selectors import Frames
@@ -79,13 +79,13 @@ class MergingCodec(Codec):
             codec.place(device, dtype)
         return codec
 
-    def save_pretrained(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], *, half: bool = False, force: bool = False
+    ) -> None:
         """The settings, and the decoder if it was fine-tuned. The rest loads from its makers."""
         folder = Path(folder).expanduser()
-        if self.history:
-            save_weights(self.backbone.decoder.state_dict(), folder / catalog.WEIGHTS, half)
-        write_json(folder / catalog.CONFIG, self.info.model_dump())
-        write_card(folder)
+        weights = self.backbone.decoder.state_dict() if self.history else None
+        save_model(folder, self.info, weights, half=half, force=force)
 
     @cached_property
     def _fingerprint(self) -> str:

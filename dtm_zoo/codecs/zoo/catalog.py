@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from dtm_zoo.codecs.dtm.config import CodecConfig
+from dtm_zoo.codecs.dtm.config import CodecConfig, Selection
 from dtm_zoo.codecs.merging.config import MergingConfig
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import HUB, digest, public_name, read_json
@@ -32,6 +32,8 @@ class ModelInfo(Settings):
     fingerprint: str
     tau: PositiveFloat
     model: CodecConfig
+    options: Selection = Selection()
+    """Defaults of `encode`."""
     history: list[dict[str, Any]] = Field(default_factory=list)
     """The training runs behind the weights, oldest first."""
 
