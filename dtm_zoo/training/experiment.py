@@ -1,10 +1,15 @@
 """An experiment folder: what it was started with, and the networks that it starts from."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from dtm_zoo.codecs.dtm.codec import DTMCodec
 from dtm_zoo.codecs.merging.codec import MergingCodec
@@ -20,6 +25,8 @@ from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
 from dtm_zoo.training.learner import Learner
 from dtm_zoo.training.trainees import DTMTrainee, MergingTrainee, Trainee
+
+log = logging.getLogger(__name__)
 
 
 def describe(recipe: Recipe, caches: Sequence[Cache]) -> dict[str, Any]:
@@ -53,9 +60,21 @@ def held_out(source: str, caches: Sequence[Cache], limit: int) -> list[Utterance
     return chosen
 
 
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in weights.items()}
+
+
 def _start_from(codec: DTMCodec, folder: Path) -> None:
-    """A smaller codebook is split, so that a fixed-rate twin can start from its sibling."""
-    info, quantizer = catalog.read_dtm_info(folder), codec.quantizer
+    """Load an export strictly, but for two differences that a recipe may have.
+
+    A smaller codebook is split, so that a fixed-rate twin can start from its sibling. A head of
+    another kind takes the weights that it shares with the export's and keeps its seeded others.
+    """
+    info, quantizer, head = catalog.read_dtm_info(folder), codec.quantizer, codec.head
+    with torch.random.fork_rng(devices=[]):
+        stored_head = DTMCodec(info.model).head
+    if stored_head.state_dict().keys() != head.state_dict().keys():
+        codec.head = stored_head
     stored, wanted = 2**info.model.quantizer.bits, 2**codec.config.quantizer.bits
     if isinstance(quantizer, VQ) and stored < wanted:
         quantizer.codebook = torch.nn.Parameter(quantizer.codebook[:stored])
@@ -63,7 +82,18 @@ def _start_from(codec: DTMCodec, folder: Path) -> None:
         quantizer.split(wanted)
     else:
         load_weights(codec, folder / catalog.WEIGHTS)
-    codec.tau, codec.history = info.tau, info.history
+    shapes, loaded = _shapes(head.state_dict()), codec.head.state_dict()
+    head.load_state_dict({k: v for k, v in loaded.items() if shapes.get(k) == v.shape}, False)
+    codec.head, codec.tau, codec.history = head, info.tau, info.history
+
+
+def _start_discriminators(discriminators: torch.nn.Module, path: Path) -> None:
+    """Load an export's discriminator, unless it is of another design than the recipe's."""
+    with suppress(SafetensorError):  # `load_weights` names the damage.
+        if _shapes(load_file(path)) != _shapes(discriminators.state_dict()):
+            log.info("%s is of another design, so the discriminator starts afresh", path)
+            return
+    load_weights(discriminators, path)
 
 
 def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
@@ -89,7 +119,7 @@ def initial_networks(recipe: Recipe, resuming: bool) -> tuple[Trainee, Discrimin
         return trainee, None
     discriminators = Discriminators(recipe.discriminator)
     if start and (start / catalog.DISCRIMINATOR).is_file():
-        load_weights(discriminators, start / catalog.DISCRIMINATOR)
+        _start_discriminators(discriminators, start / catalog.DISCRIMINATOR)
     return trainee, discriminators
 
 

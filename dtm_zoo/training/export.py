@@ -21,7 +21,10 @@ def export(expdir: Path, out: Path, dev_source: str, name: str | None, half: boo
         raise InputError(f"{expdir}: no checkpoint here; run stage 3 (dtm-zoo train)")
     recipe = stored_recipe(expdir, state["settings"])
     trainee, _ = initial_networks(recipe, resuming=True)
-    trainee.weights.load_state_dict({k: v.half() if half else v for k, v in state["codec"].items()})
+    trainee.weights.load_state_dict(state["codec"])
+    if half:
+        for weight in trainee.weights.parameters():
+            weight.data = weight.data.half().float()
     codec = trainee.codec.eval()
     codec.history = state["history"]
     codec.name = name or codec.history[-1]["recipe"]
