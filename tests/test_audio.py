@@ -3,11 +3,12 @@ from http.server import BaseHTTPRequestHandler
 import av
 import numpy as np
 import pytest
+import soxr
 import torch
 from support import RATE, save_as, save_sphere, serving
 
 from dtm_zoo import Clip, InputError
-from dtm_zoo.audio import read_audio, resample, write_audio
+from dtm_zoo.audio import Resampler, read_audio, resample, write_audio
 
 LOSSLESS = {
     "16.wav": ("pcm_s16le", {}),
@@ -200,3 +201,14 @@ def test_written_audio_reads_back(tmp_path, speech, name):
     write_audio(tmp_path / name, np.array_split(speech, 7), RATE)
     assert np.array_equal(read_audio(tmp_path / name, RATE), speech)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("rate", [8_000, RATE, 44_100, 48_000])
+def test_any_splitting_resamples_alike(speech, rate):
+    pcm, random = np.rint(speech * 32768).astype(np.int16), np.random.default_rng(rate)
+    expected = soxr.resample(speech, rate, RATE)
+    for cuts in (0, 3, 400):
+        resampler = Resampler(rate, RATE)
+        blocks = np.split(pcm, np.sort([0, *random.integers(0, len(pcm), cuts)]))
+        wave = np.concatenate([*map(resampler.push, blocks), resampler.flush()])
+        assert np.array_equal(wave, expected)

@@ -1,12 +1,20 @@
 """Audio as users have it, to and from mono float32 at one rate."""
 
 from dtm_zoo.audio.reading import Clip, read_audio, stream_audio
-from dtm_zoo.audio.samples import MAX_SECONDS, Wave, read_if_short, resample, stream_array
+from dtm_zoo.audio.samples import (
+    MAX_SECONDS,
+    Resampler,
+    Wave,
+    read_if_short,
+    resample,
+    stream_array,
+)
 from dtm_zoo.audio.writing import encode_audio, write_audio
 
 __all__ = [
     "MAX_SECONDS",
     "Clip",
+    "Resampler",
     "Wave",
     "encode_audio",
     "read_audio",

@@ -35,6 +35,8 @@ class Clip:
     in_samples: bool = False
     label: str = "audio"
     """Names bytes in errors."""
+    channel: int | tuple[int, ...] | None = None
+    """The channel to read, or the channels to mix, counted from 0; by default all."""
 
     @property
     def name(self) -> str:
@@ -58,11 +60,18 @@ def _open(clip: Clip) -> InputContainer:
     )
 
 
-def _mono(frames: Iterator[av.AudioFrame]) -> Iterator[Wave]:
+def _mono(frames: Iterator[av.AudioFrame], clip: Clip) -> Iterator[Wave]:
     converter = av.AudioResampler("flt", frame_size=BLOCK)
     for frame in itertools.chain(frames, [None]):
         for block in converter.resample(frame):
             samples = block.to_ndarray().reshape(block.samples, -1)
+            if clip.channel is not None:
+                wanted, count = np.atleast_1d(clip.channel), samples.shape[1]
+                if not len(wanted) or wanted.min() < 0 or wanted.max() >= count:
+                    raise InputError(
+                        f"{clip.name}: no channel {clip.channel}: it has {count}, counted from 0"
+                    )
+                samples = samples[:, wanted]
             mono = samples[:, 0] if samples.shape[1] == 1 else samples.mean(1, dtype=np.float64)
             yield mono.astype(np.float32)
 
@@ -99,7 +108,7 @@ def _decode(container: InputContainer, clip: Clip, target: int) -> Iterator[Wave
     stop = min(stops, default=None)
 
     def cut(position: int) -> Iterator[Wave]:
-        for block in _mono(itertools.chain([first], frames)):
+        for block in _mono(itertools.chain([first], frames), clip):
             yield block[max(start - position, 0) : None if stop is None else stop - position]
             position += len(block)
             if stop is not None and position >= stop:

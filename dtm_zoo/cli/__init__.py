@@ -15,7 +15,21 @@ EXTRAS = {
     "bench": ("psutil",),
     "asr": ("peft",),
     "lab": ("num2words", "pocketsphinx", "praatio"),
-    "eval": ("jiwer", "loky", "matplotlib", "pesq", "pystoi", "scipy", "transformers"),
+    "eval": (
+        "distillmos",
+        "jiwer",
+        "librosa",
+        "loky",
+        "matplotlib",
+        "onnxruntime",
+        "pesq",
+        "pystoi",
+        "resemblyzer",
+        "scipy",
+        "sklearn",
+        "speechmos",
+        "transformers",
+    ),
 }
 
 app = typer.Typer(
