@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import atomic, remove_scratch
 
 FORMAT_VERSION = 1
@@ -41,8 +41,7 @@ def load_checkpoint(expdir: Path) -> dict[str, Any] | None:
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
             log.warning("%s: damaged, so it is ignored", path)
             continue
-        if state["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path}: the checkpoint is newer than this dtm-zoo; upgrade")
+        refuse_newer(path, "checkpoint", state["format_version"], FORMAT_VERSION)
         return state
     if paths:
         raise InputError(f"{paths[0].parent}: every checkpoint is damaged; delete them to restart")

@@ -1,11 +1,10 @@
 """The base of every validated configuration."""
 
-from difflib import get_close_matches
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, nearest
 
 
 class Settings(BaseModel):
@@ -18,8 +17,8 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                (nearest,) = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
-                raise ValueError(f"unknown key '{key}'; the nearest valid one is '{nearest}'")
+                valid = nearest(key, cls.model_fields)
+                raise ValueError(f"unknown key '{key}'; the nearest valid one is '{valid}'")
         return values
 
     @classmethod

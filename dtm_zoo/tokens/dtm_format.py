@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.tokens.space import TokenSpace
 
 MAGIC, VERSION, HEADER_BYTES = b"DTM", 1, 31
@@ -64,10 +64,7 @@ def _check_start(data: bytes, name: str) -> None:
         raise InputError(f"{name}: the file is empty")
     if not MAGIC.startswith(data[:3]):
         raise InputError(f"{name}: not a .dtm file")
-    if len(data) > 3 and data[3] > VERSION:
-        raise InputError(
-            f"{name}: .dtm version {data[3]} is newer than this dtm-zoo reads ({VERSION}); upgrade"
-        )
+    refuse_newer(name, ".dtm", int.from_bytes(data[3:4]), VERSION)
     if len(data) < HEADER_BYTES:
         raise InputError(f"{name}: the file is truncated within its header")
 

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 
 from dtm_zoo.codecs.dtm.config import CodecConfig, Selection
 from dtm_zoo.codecs.merging.config import MergingConfig
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import HUB, digest, public_name, read_json
 from dtm_zoo.core.hub import download
 from dtm_zoo.core.recipes import list_recipes
@@ -112,8 +112,7 @@ def read_info(folder: Path) -> ModelInfo | MergingInfo:
     version = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path}: not a dtm-zoo model")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path}: model format {version} is newer than this dtm-zoo; upgrade")
+    refuse_newer(path, "model", version, FORMAT_VERSION)
     return (MergingInfo if "merging" in values else ModelInfo).parse(values, path)
 
 
