@@ -24,6 +24,9 @@ AudioRoot = Annotated[
 AllowPipes = Annotated[
     bool, Option("--allow-pipes", help="Run the shell commands in a wav.scp that you trust.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Replace existing files that this command did not make.")
+]
 BAD_FILES_STATUS = 3
 
 
