@@ -15,7 +15,8 @@ from support import RATE, SAMPLES, cli, refused
 from dtm_zoo import DTMCodec
 from dtm_zoo.audio import read_audio, write_audio
 from dtm_zoo.corpus import read_source
-from dtm_zoo.evaluation.judges import Bench, Judge, load_judges, squim_judge
+from dtm_zoo.evaluation.judges import Judge, JudgeOptions, load_judges
+from dtm_zoo.evaluation.judges.naturalness import squim_judge
 from dtm_zoo.evaluation.scoring import score
 from dtm_zoo.evaluation.systems import CodecSystem, Originals
 from dtm_zoo.evaluation.verdicts import score_pesq
@@ -129,9 +130,11 @@ def test_judges_of_one_name_keep_their_own_verdicts(tmp_path):
 
 def test_a_language_is_taken_as_users_type_it():
     def whisper(language):
-        return load_judges(["asr:openai/whisper-tiny"], Bench(language=language))
+        return load_judges(["asr:openai/whisper-tiny"], JudgeOptions(language=language))
 
-    assert {Bench(language=typed).language_code for typed in ("DE", "de-DE", "German")} == {"de"}
+    assert {JudgeOptions(language=typed).language_code for typed in ("DE", "de-DE", "German")} == {
+        "de"
+    }
     assert len({whisper(language)[0][0].identity for language in ("de", "fr")}) == 2
     assert "does not know the language 'xx'" in str(whisper("xx")[1])
 

@@ -65,8 +65,9 @@ def evaluate(
         list[str] | None,
         Option(
             "--judge",
-            help="Repeatable: pesq, stoi, mel, asr[:MODEL], wavlm[:MODEL] (the default five), "
-            "ecapa[:MODEL], squim.",
+            help="Repeatable. By default pesq, stoi, distillmos, dnsmos, resemblyzer and "
+            "asr:facebook/wav2vec2-base-960h; there are also mel, squim, asr[:MODEL], "
+            "wavlm[:MODEL] and ecapa[:MODEL].",
         ),
     ] = None,
     match_bitrate: Annotated[
@@ -89,7 +90,7 @@ def evaluate(
     from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.evaluation import outputs, scoring, systems
-    from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, Bench, load_judges
+    from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, JudgeOptions, load_judges
 
     specs = models or ([] if reconstructions else [catalog.DEFAULT_MODEL])
     if card and not (specs and Path(specs[0]).is_dir()):
@@ -99,8 +100,8 @@ def evaluate(
     if match_bitrate:
         systems.match_bitrates(codecs)
     folders = [systems.FolderSystem(name, originals) for name in reconstructions or []]
-    bench = Bench(choose_device(device), judge_dtype, language)
-    loaded, absent = load_judges(judges or list(DEFAULT_JUDGES), bench)
+    options = JudgeOptions(choose_device(device), judge_dtype, language)
+    loaded, absent = load_judges(judges or DEFAULT_JUDGES, options)
     for name, reason in absent.items():
         print(f"Not measured: {name}: {reason}", file=sys.stderr)
     if not loaded:

@@ -112,10 +112,10 @@ def boundaries(
     study = Study.prepare(test, calibration, alignments, aligner, tolerance)
     device, utility = choose_device(device), None
     if model:
-        from dtm_zoo.evaluation.judges import Bench
+        from dtm_zoo.evaluation.judges import JudgeOptions
         from dtm_zoo.study.job import UtilityJob
 
-        utility = UtilityJob(model, judges, transcriber, Bench(device, dtype))
+        utility = UtilityJob(model, judges, transcriber, JudgeOptions(device, dtype))
         study.absent |= utility.absent
     loaded = study.load_encoders(
         encoders or PAPER_ENCODERS, cache or out_dir / "features", device, dtype

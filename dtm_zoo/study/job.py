@@ -10,7 +10,7 @@ from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.codecs.zoo.loading import load
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import digest
-from dtm_zoo.evaluation.judges import Bench, load_judges
+from dtm_zoo.evaluation.judges import JudgeOptions, load_judges
 from dtm_zoo.evaluation.summary import coverage_table
 from dtm_zoo.report.pages import Picture
 from dtm_zoo.report.tables import Table
@@ -24,20 +24,24 @@ class UtilityJob:
     """Loads its models at once, so that what is missing shows before the long work."""
 
     def __init__(
-        self, model: str, judges: Sequence[str] | None, transcriber: Path | None, bench: Bench
+        self,
+        model: str,
+        judges: Sequence[str] | None,
+        transcriber: Path | None,
+        options: JudgeOptions,
     ) -> None:
-        full = load(model, device=bench.device, dtype=bench.dtype)
+        full = load(model, device=options.device, dtype=options.dtype)
         if not isinstance(full, MergingCodec) or full.config.pooling != "mean":
             raise InputError(f"{model}: the tables need a codec of span means, such as mimi-merge")
-        self.full, self.language = full, bench.language
+        self.full, self.language = full, options.language
         self.q1 = MergingCodec(full.config.model_copy(update={"codebooks": 1}), full.backbone)
         self.q1.name, self.q1.precision = f"{full.name} with one codebook", full.precision
-        self.judges, self.absent = load_judges(list(judges or PAPER_JUDGES), bench)
+        self.judges, self.absent = load_judges(list(judges or PAPER_JUDGES), options)
         if not self.judges:
             raise InputError(f"no judge could be loaded: {'; '.join(self.absent.values())}")
         self.transcriber = None
         if transcriber:
-            reader = Transcriber.load(transcriber, self.q1, bench.device)
+            reader = Transcriber.load(transcriber, self.q1, options.device)
             self.transcriber = reader, digest((transcriber / WEIGHTS).read_bytes())
         else:
             self.absent["transcriber WER"] = "no --transcriber was given"

@@ -1,0 +1,25 @@
+"""Judges of how close a reconstruction is to its original."""
+
+import torch
+
+from dtm_zoo.audio import Wave
+from dtm_zoo.evaluation.judges.base import Judge, JudgeOptions
+from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, score_pesq, score_stoi
+from dtm_zoo.nn.mel import MultiScaleMel
+
+
+def pesq(options: JudgeOptions) -> Judge:
+    return Judge("wide-band PESQ", ("PESQ",), score_pesq, in_worker=True)
+
+
+def stoi(options: JudgeOptions) -> Judge:
+    return Judge("pystoi", ("STOI",), score_stoi, in_worker=True)
+
+
+def mel(options: JudgeOptions) -> Judge:
+    distance = MultiScaleMel(RATE)
+
+    def score(reference: Wave, wave: Wave) -> Verdict:
+        return mean_of("mel distance", distance(torch.tensor(wave), torch.tensor(reference)).item())
+
+    return Judge("multi-scale log-mel L1", ("mel distance",), score)

@@ -1,0 +1,47 @@
+"""Error rates of a speech recogniser: Whisper, or any CTC model."""
+
+import numpy as np
+import transformers
+
+from dtm_zoo.audio import Wave
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
+from dtm_zoo.evaluation.verdicts import RATE, Verdict, windows
+from dtm_zoo.pretrained.loading import loading
+
+CTC_SECONDS, WHISPER_SECONDS = 60, 30
+
+
+def recognizer(options: JudgeOptions, name: str) -> Judge:
+    from dtm_zoo.report.error_rates import ErrorCounter
+
+    with loading(name):
+        whisper = transformers.AutoConfig.from_pretrained(name).model_type == "whisper"
+        processor = transformers.AutoProcessor.from_pretrained(name)
+    kind = transformers.AutoModelForSpeechSeq2Seq if whisper else transformers.AutoModelForCTC
+    language = options.language_code
+    model, count = options.load(kind, name), ErrorCounter(language)
+    multilingual = whisper and getattr(model.generation_config, "is_multilingual", False)
+    if multilingual and f"<|{language}|>" not in model.generation_config.lang_to_id:
+        raise InputError(f"{name}: does not know the language '{options.language}'")
+    prompt = {"language": language, "task": "transcribe"} if multilingual else {}
+
+    def transcribe(wave: Wave) -> str:
+        wave = np.pad(wave, (0, max(round(SHORTEST_SECONDS * RATE) - len(wave), 0)))
+        inputs = processor.feature_extractor(wave, sampling_rate=RATE, return_tensors="pt")
+        inputs = inputs.to(model.device, model.dtype)
+        if not whisper:
+            return processor.batch_decode(model(**inputs).logits.argmax(-1))[0]
+        ids = model.generate(**inputs, **prompt, max_new_tokens=min(16 + len(wave) // 1600, 400))
+        return processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
+
+    def score(reference: Wave, wave: Wave, text: str | None) -> Verdict:
+        if not text:
+            return {"unscored": "no transcript"}
+        parts = windows(wave, WHISPER_SECONDS if whisper else CTC_SECONDS)
+        heard = " ".join(map(transcribe, parts))
+        counts = count(text, heard)
+        return {"counts": counts, "heard": heard} if counts else {"unscored": "no transcript"}
+
+    label = f"{options.label(name)}, {count.description}"
+    return Judge(label, ("WER", "CER"), score, reads_text=True, identity=language)
