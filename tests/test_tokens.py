@@ -131,21 +131,99 @@ def test_tokens_changed_in_place_are_checked_again(codec, speech):
             use(tokens)
 
 
-@given(any_tokens(), st.sampled_from([0, 151_936]), st.sampled_from([1, 4, 32]))
-def test_ids_text_and_streams_are_lossless(tokens, offset, longest):
-    vocabulary = Vocabulary(tokens.space, offset, longest)
+LAYOUTS = st.sampled_from(["interleaved", "fused"])
+
+
+@given(any_tokens(), st.sampled_from([0, 151_936]), st.sampled_from([1, 4, 7, 32]), LAYOUTS)
+def test_ids_text_and_streams_are_lossless(tokens, offset, longest, layout):
+    vocabulary = Vocabulary(tokens.space, offset, longest, layout)
     ids = vocabulary.to_ids(tokens)
     assert all(offset <= one < offset + len(vocabulary) for one in ids)
     assert vocabulary.from_ids(ids) == vocabulary.from_ids(ids, lenient=True) == tokens
-    assert vocabulary.from_streams(vocabulary.to_streams(tokens)) == tokens
-    text = "".join(np.array(vocabulary.strings())[np.array(ids) - offset])
+    if layout == "interleaved" or tokens.space.stride:
+        assert vocabulary.from_streams(vocabulary.to_streams(tokens)) == tokens
+    strings = vocabulary.strings()
+    assert len(set(strings)) == len(vocabulary)
+    text = "".join(strings[one - offset] for one in ids)
     assert text == vocabulary.to_text(tokens)
     assert vocabulary.from_text(text) == tokens
 
 
-@given(any_tokens(), st.data())
-def test_whatever_a_model_emits_decodes_or_is_placed(tokens, random):
-    vocabulary = Vocabulary(tokens.space, 10)
+def test_the_ids_that_trained_models_depend_on():
+    interleaved, fused = Vocabulary(SPACE), Vocabulary(SPACE, layout="fused")
+    ids = [0, 16384, 16383, 16386, 1, 16416, 16391, 8192, 16385, 16476]
+    assert (interleaved.to_ids(GOLDEN), len(interleaved)) == (ids, 16576)
+    ids = [0, 49151, 65543, 65536, 49153, 24576, 65603]
+    assert (fused.to_ids(GOLDEN), len(fused)) == (ids, 65703)
+    words = ["c0d1", "c16383d3", "hold32", "hold4", "c1d4", "c8192d2", "trim60"]
+    assert fused.to_text(GOLDEN) == "".join(f"<|dtm_{word}|>" for word in words)
+
+
+@pytest.mark.parametrize(
+    ("changes", "folded"),
+    [
+        ({"code_bits": 11, "codebooks": 8, "sample_rate": 24_000, "frame_samples": 1920}, 4),
+        ({"code_bits": 15, "codebooks": 8, "residual_bits": 12}, 2),
+        ({"code_bits": 18}, 1),
+    ],
+)
+def test_fusing_spends_no_id_on_a_short_duration(changes, folded):
+    space = SPACE.model_copy(update=changes)
+    vocabulary = Vocabulary(space, layout="fused")
+    for duration, more in [(folded, 0), (folded + 1, 1), (32, 1)]:
+        tokens = Tokens([[3] * space.codebooks], [duration], space=space)
+        assert len(vocabulary.to_ids(tokens)) == space.codebooks + more
+
+
+def test_fused_speech_takes_about_one_id_a_token(codec, long_speech):
+    tokens = codec.encode(long_speech, RATE)
+    assert len(Vocabulary(codec.space, layout="fused").to_ids(tokens)) <= 1.15 * len(tokens)
+
+
+def test_layouts_that_do_not_apply_are_refused():
+    fixed = SPACE.model_copy(update={"stride": 2, "code_bits": 4})
+    assert Vocabulary(fixed, layout="fused").strings() == Vocabulary(fixed).strings()
+    with pytest.raises(InputError, match="interleaved or fused"):
+        Vocabulary(SPACE, layout="flat")
+    with pytest.raises(InputError, match="need the interleaved layout"):
+        Vocabulary(SPACE, layout="fused").to_streams(GOLDEN)
+
+
+@given(any_tokens(), LAYOUTS, st.booleans(), st.data())
+def test_ids_pushed_in_any_pieces_give_the_tokens_of_the_whole(tokens, layout, exact, random):
+    vocabulary = Vocabulary(tokens.space, 10, layout=layout)
+    ids, parser = (
+        vocabulary.to_ids(tokens, exact_length=exact),
+        vocabulary.parser(exact_length=exact),
+    )
+    cuts = sorted(random.draw(st.lists(st.integers(0, len(ids)))))
+    pieces = [*map(parser.push, np.split(np.array(ids), cuts)), parser.flush()]
+    pieces = [piece for piece in pieces if piece is not None]
+    joined = Tokens(
+        torch.cat([piece.codes for piece in pieces]),
+        torch.cat([piece.durations for piece in pieces]),
+        sum(piece.num_samples for piece in pieces),
+        space=tokens.space,
+    )
+    assert joined == vocabulary.from_ids(ids)
+
+
+def test_the_parser_gives_a_token_with_its_last_id_and_survives_a_fault():
+    vocabulary = Vocabulary(SPACE, 100, layout="fused")
+    hold, parser = vocabulary.hold_ids[0], vocabulary.parser(exact_length=False)
+    assert parser.push(hold) is None
+    with pytest.raises(InputError, match="position 2: expected a code, found id 7"):
+        parser.push([105, 7])
+    assert parser.push(torch.tensor([105])) == Tokens([5], [5], space=SPACE)
+    with pytest.raises(InputError, match="position 2: a trim needs"):
+        parser.push(vocabulary.trim_ids[0])
+    assert parser.push(hold) is parser.flush() is None
+    assert parser.push(106) == Tokens([6], [1], space=SPACE)
+
+
+@given(any_tokens(), LAYOUTS, st.data())
+def test_whatever_a_model_emits_decodes_or_is_placed(tokens, layout, random):
+    vocabulary = Vocabulary(tokens.space, 10, layout=layout)
     ids = vocabulary.to_ids(tokens, exact_length=False)
     anything = st.integers(0, 20 + len(vocabulary)) | st.sampled_from(ids)
     ids += random.draw(st.lists(anything, max_size=12))

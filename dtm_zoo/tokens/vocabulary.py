@@ -1,214 +1,170 @@
 """Tokens as ids for a language model, and back."""
 
 import re
-from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.core.errors import InputError
+from dtm_zoo.tokens.grammar import Grammar, Ids
+from dtm_zoo.tokens.parsing import IdParser, flat_ids, parse
 from dtm_zoo.tokens.sequence import Tokens, as_integers
-from dtm_zoo.tokens.space import TokenSpace
 
-Layout = Literal["interleaved", "parallel"]
 IGNORED_LABEL = -100
 
 
-class Vocabulary:
-    """Ids in [offset, offset + len(vocabulary)), in four consecutive groups.
+class Vocabulary(Grammar):
+    """A lossless map between tokens and the ids in [offset, offset + len(vocabulary)).
 
-    - codes, codebook after codebook;
-    - durations 1 to `max_duration`;
-    - `hold`, which lengthens a token by `max_duration` frames, so that any duration fits;
-    - trims: the samples to cut from the end, when the audio stops within a frame.
+    Args:
+        space: The token space, `codec.space`.
+        offset: The first id, usually the size of a text vocabulary.
+        max_duration: The most frames that one id stands for. Longer tokens take more ids.
+        layout: `interleaved` gives each duration an id of its own. `fused` folds short durations
+            into the id of the first code. At a fixed rate they are the same.
 
-    A fixed-rate codec has no durations and no `hold`.
+    Example:
+        >>> vocabulary = codec.vocabulary(offset=151_936, layout="fused")
+        >>> vocabulary.from_ids(vocabulary.to_ids(tokens)) == tokens
+        True
     """
 
-    def __init__(self, space: TokenSpace, offset: int = 0, max_duration: int = 32) -> None:
-        if offset < 0 or max_duration < 1:
-            raise InputError("a vocabulary needs offset >= 0 and max_duration >= 1")
-        self.space, self.offset, self.max_duration = space, offset, max_duration
-        *self._bases, end = accumulate((1 << bits for bits in space.bits), initial=offset)
-        self.code_ids = range(offset, end)
-        timed = 0 if space.stride else 1
-        self.duration_ids = range(self.code_ids.stop, self.code_ids.stop + timed * max_duration)
-        self.hold_id = self.duration_ids.stop if timed else None
-        first_trim = self.duration_ids.stop + timed
-        trims = space.frame_samples * (space.stride or 1) - 1
-        self.trim_ids = range(first_trim, first_trim + trims)
-
-    def __len__(self) -> int:
-        return self.trim_ids.stop - self.offset
-
-    def _steps(self, tokens: Tokens) -> Iterator[tuple[list[int], int, int]]:
-        """For each token: its code ids, its number of holds and its duration id."""
+    def _columns(self, tokens: Tokens) -> tuple[Ids, Ids]:
+        """A token's ids in order, and how often each is written: both [tokens, columns]."""
         if tokens.space != self.space:
             raise InputError(
                 f"the tokens are of token space {tokens.space.fingerprint}, but this vocabulary "
                 f"is for {self.space.fingerprint}"
             )
         tokens.check()
-        bases = torch.tensor(self._bases)
-        rows = (tokens.codes.reshape(len(tokens), -1) + bases).tolist()
-        for row, duration in zip(rows, tokens.durations.tolist(), strict=True):
-            holds, rest = divmod(duration - 1, self.max_duration)
-            yield row, holds, self.duration_ids.start + rest
+        books = self.space.codebooks
+        codes = tokens.codes.numpy().reshape(-1, books) + self.edges[:books]
+        once = np.ones_like(codes)
+        if self.space.stride:
+            return codes, once
+        holds, rest = np.divmod(tokens.durations.numpy()[:, None] - 1, self.hold_frames)
+        longest = np.full_like(holds, self.hold_ids[-1])
+        if self.fused:
+            codes[:, :1] += rest * self.space.codebook_size
+            whole, part = np.divmod(holds, len(self.hold_ids))
+            shorter = self.hold_ids.start + part - 1
+            return np.hstack([longest, shorter, codes]), np.hstack([whole, part > 0, once])
+        durations = self.duration_ids.start + rest
+        return np.hstack([codes, longest, durations]), np.hstack([once, holds, once[:, :1]])
 
-    def _trim(self, tokens: Tokens) -> list[int]:
-        step = self.space.frame_samples * (self.space.stride or 1)
-        samples = -tokens.num_samples % step
-        return [self.trim_ids[samples - 1]] if samples else []
+    def _trim(self, tokens: Tokens, exact_length: bool) -> list[int]:
+        samples = -tokens.num_samples % self.step_samples
+        return [self.trim_ids[samples - 1]] if samples and exact_length else []
 
     def to_ids(self, tokens: Tokens, *, exact_length: bool = True) -> list[int]:
-        """The interleaved layout: codes, holds, duration, ..., and at most one closing trim.
+        """Write tokens as a flat list of ids.
 
-        Without `exact_length` there is no trim, as in a prompt that is to be continued.
+        Args:
+            tokens: One clip.
+            exact_length: Close with a trim if the audio stops within a frame. Turn it off for
+                a training sequence, or for a prompt that is to be continued.
+
+        Raises:
+            InputError: Another model made the tokens.
         """
-        ids: list[int] = []
-        for codes, holds, duration in self._steps(tokens):
-            ids += codes
-            if self.hold_id is not None:
-                ids += [*[self.hold_id] * holds, duration]
-        return ids + (self._trim(tokens) if exact_length else [])
-
-    def to_streams(self, tokens: Tokens, *, exact_length: bool = True) -> Tensor:
-        """The parallel layout, [steps, streams]: a step is a token's codes and its duration.
-
-        A token longer than `max_duration` repeats its codes with `hold` for a duration. A trim
-        fills a closing step of its own.
-        """
-        steps: list[list[int]] = []
-        for codes, holds, duration in self._steps(tokens):
-            if self.hold_id is None:
-                steps.append(codes)
-            else:
-                steps += [*[[*codes, self.hold_id]] * holds, [*codes, duration]]
-        if exact_length and (trim := self._trim(tokens)):
-            steps.append(trim * len(steps[0]))
-        return torch.tensor(steps)
+        ids, counts = self._columns(tokens)
+        return ids.ravel().repeat(counts.ravel()).tolist() + self._trim(tokens, exact_length)
 
     def from_ids(self, ids: Any, *, lenient: bool = False) -> Tokens:
-        """Undo `to_ids`. A fault is an error that gives its position.
+        """Undo `to_ids`.
 
-        `lenient` repairs instead: stray ids and incomplete tokens are dropped, and a missing
-        duration is 1.
+        Args:
+            ids: A flat list, array or tensor.
+            lenient: Repair faults: drop stray ids and incomplete tokens, and take a missing
+                duration as 1.
+
+        Raises:
+            InputError: An id is out of place, or there is no whole token. It gives the position.
         """
-        flat = as_integers(ids, "ids")
-        if flat.dim() != 1:
-            raise InputError(f"ids have shape {list(flat.shape)}; pass one flat sequence")
-        return self._parse(list(enumerate(flat.tolist())), lenient)
+        return parse(self, flat_ids(ids), lenient)
+
+    def parser(self, *, exact_length: bool = True) -> IdParser:
+        """Undo `to_ids` piece by piece, for a stream decoder.
+
+        Args:
+            exact_length: Allow a closing trim. Each token then waits for the id after it;
+                without this, it is given out with its own last id.
+
+        Example:
+            >>> parser = vocabulary.parser()
+            >>> pieces = [*map(parser.push, ids), parser.flush()]  # Tokens or None
+        """
+        return IdParser(self, exact_length)
+
+    def _stream_count(self) -> int:
+        if self.fused:
+            raise InputError("parallel streams need the interleaved layout, not the fused one")
+        return self.space.codebooks + bool(self.duration_ids)
+
+    def to_streams(self, tokens: Tokens, *, exact_length: bool = True) -> Tensor:
+        """Write tokens as [steps, streams], where a step is a token's codes and its duration.
+
+        A token longer than `max_duration` repeats its codes with a hold for a duration. A trim
+        fills a closing step of its own. The arguments are those of `to_ids`.
+        """
+        width = self._stream_count()
+        steps, counts = self._columns(tokens)
+        if self.duration_ids:
+            held_then_ended = np.stack([steps[:, :-1], np.delete(steps, -2, axis=1)], axis=1)
+            steps = held_then_ended.reshape(-1, width).repeat(counts[:, -2:].ravel(), axis=0)
+        trims = [[one] * width for one in self._trim(tokens, exact_length)]
+        return torch.from_numpy(np.vstack([steps, *trims]))
 
     def from_streams(self, streams: Any, *, lenient: bool = False) -> Tokens:
-        """Undo `to_streams`; positions in errors count steps."""
-        steps = as_integers(streams, "streams")
-        width = self.space.codebooks + (self.hold_id is not None)
-        if steps.dim() != 2 or steps.shape[1] != width:
+        """Undo `to_streams`, as `from_ids` does. Positions in errors count steps."""
+        steps, width = as_integers(streams, "streams").numpy(), self._stream_count()
+        if steps.ndim != 2 or steps.shape[1] != width:
             raise InputError(f"streams have shape {list(steps.shape)}, not [steps, {width}]")
-        placed: list[tuple[int, int]] = []
-        held: list[int] | None = None
-        for position, step in enumerate(steps.tolist()):
-            if step[0] in self.trim_ids and len(set(step)) == 1:
-                ids = step[:1]
-            else:
-                ids = step[-1:] if step[:-1] == held else step
-            placed += [(position, one) for one in ids]
-            held = step[:-1] if step[-1] == self.hold_id else None
-        return self._parse(placed, lenient)
-
-    def _parse(self, placed: list[tuple[int, int]], lenient: bool) -> Tokens:
-        space = self.space
-        codes: list[list[int]] = []
-        durations: list[int] = []
-        row: list[int] = []
-        held = trim = 0
-
-        def close(duration: int) -> None:
-            nonlocal row, held
-            if len(row) == space.codebooks:
-                codes.append(row)
-                durations.append(duration)
-            row, held = [], 0
-
-        def fault(position: int, found: str) -> None:
-            if not lenient:
-                book = f" of codebook {len(row)}" if space.codebooks > 1 else ""
-                wanted = "a duration" if len(row) == space.codebooks else f"a code{book}"
-                raise InputError(
-                    f"position {position}: expected {wanted}, found {found}; "
-                    "lenient=True repairs this"
-                )
-
-        for index, (position, one) in enumerate(placed):
-            full = len(row) == space.codebooks
-            if one in self.code_ids:
-                book = bisect(self._bases, one) - 1
-                if book != len(row):
-                    fault(position, self._describe(one))
-                    if book:
-                        continue
-                    close(held or 1)
-                row.append(one - self._bases[book])
-                if space.stride and len(row) == space.codebooks:
-                    close(space.stride)
-            elif full and one in self.duration_ids:
-                close(held + self.duration_ids.index(one) + 1)
-            elif full and one == self.hold_id:
-                held += self.max_duration
-            elif one in self.trim_ids and index == len(placed) - 1 and codes and not row:
-                trim = self.trim_ids.index(one) + 1
-            else:
-                fault(position, self._describe(one))
-        if row:
-            fault(placed[-1][0] + 1, "the end")
-            close(held or 1)
-        if not codes:
-            raise InputError("position 0: the sequence is empty, or holds no whole token")
-        num_samples = sum(durations) * space.frame_samples - trim
-        durations[-1] -= sum(durations) - space.frames(num_samples)
-        return Tokens(codes, durations, num_samples, space=space)
-
-    def _describe(self, one: int) -> str:
-        if one in range(self.offset, self.trim_ids.stop):
-            return f"id {one}, {self._string(one)}"
-        return f"id {one}, which is outside {self.offset} to {self.trim_ids.stop - 1}"
-
-    def _string(self, one: int) -> str:
-        if one in self.code_ids:
-            return f"<|dtm_c{one - self.offset}|>"
-        if one in self.duration_ids:
-            return f"<|dtm_d{self.duration_ids.index(one) + 1}|>"
-        if one == self.hold_id:
-            return "<|dtm_hold|>"
-        return f"<|dtm_trim{self.trim_ids.index(one) + 1}|>"
+        needed = np.ones(steps.shape, bool)
+        same_codes = (steps[1:, :-1] == steps[:-1, :-1]).all(1)
+        needed[1:, :-1] = ~(same_codes & (steps[:-1, -1] == self.hold_id))[:, None]
+        trims = (self.group_of(steps[:, 0]) == self.trim) & (steps == steps[:, :1]).all(1)
+        needed[trims, 1:] = False
+        return parse(self, steps[needed], lenient, needed.nonzero()[0].tolist())
 
     def strings(self) -> list[str]:
         """One string for each id, in order: for `tokenizer.add_tokens`."""
-        return [self._string(one) for one in range(self.offset, self.trim_ids.stop)]
+        return [self.string(one) for one in range(self.offset, self.trim_ids.stop)]
+
+    @cached_property
+    def _ids_of_strings(self) -> dict[str, int]:
+        return {string: one for one, string in enumerate(self.strings(), self.offset)}
 
     def to_text(self, tokens: Tokens, *, exact_length: bool = True) -> str:
-        return "".join(map(self._string, self.to_ids(tokens, exact_length=exact_length)))
+        """Write tokens as the strings of `to_ids`, with nothing between them."""
+        return "".join(map(self.string, self.to_ids(tokens, exact_length=exact_length)))
 
     def from_text(self, text: str, *, lenient: bool = False) -> Tokens:
-        """Undo `to_text`. White space is ignored; positions in errors count token strings."""
-        known = {string: one for one, string in enumerate(self.strings(), self.offset)}
-        placed = []
+        """Undo `to_text`, ignoring white space. Positions in errors count token strings."""
+        found = {}
         for position, word in enumerate(re.findall(r"<\|\w+\|>|\S[^<\s]*", text)):
-            if word in known:
-                placed.append((position, known[word]))
+            if word in self._ids_of_strings:
+                found[position] = self._ids_of_strings[word]
             elif not lenient:
                 raise InputError(f"position {position}: {word[:40]!r} is not a speech token")
-        return self._parse(placed, lenient)
+        return parse(self, np.array([*found.values()], np.int64), lenient, [*found])
 
-    def collator(self, pad_id: int, layout: Layout = "interleaved") -> "Collator":
-        if layout not in ("interleaved", "parallel"):
-            raise InputError(f"layout is '{layout}'; it must be interleaved or parallel")
-        return Collator(self, pad_id, layout)
+    def collator(self, pad_id: int, layout: str | None = None) -> "Collator":
+        """Make a `collate_fn` that pads `Tokens`, or rows of a token dataset, on the right.
+
+        Args:
+            pad_id: Fills `input_ids`. Padded labels are -100.
+            layout: `parallel` for the steps of `to_streams`; by default, the ids of `to_ids`.
+        """
+        if layout not in (None, self.layout, "parallel"):
+            raise InputError(f"layout is '{layout}'; it must be {self.layout} or parallel")
+        return Collator(self, pad_id, layout == "parallel")
 
 
 @dataclass(frozen=True)
@@ -217,13 +173,13 @@ class Collator:
 
     vocabulary: Vocabulary
     pad_id: int
-    layout: Layout
+    parallel: bool
 
     def _ids(self, item: Tokens | dict[str, Any]) -> Tensor:
         if not isinstance(item, Tokens):
             space = self.vocabulary.space
             item = Tokens(item["codes"], item["durations"], item["num_samples"], space=space)
-        if self.layout == "parallel":
+        if self.parallel:
             return self.vocabulary.to_streams(item, exact_length=False)
         return torch.tensor(self.vocabulary.to_ids(item, exact_length=False))
 
