@@ -16,6 +16,7 @@ class AsrConfig(Settings):
     lora_alpha: PositiveInt = 32
     lora_dropout: float = Field(default=0.05, ge=0, lt=1)
     steps: PositiveInt = 30_000
+    minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 4
     """In each process."""
     projector_lr: PositiveFloat = 2e-4
@@ -25,13 +26,16 @@ class AsrConfig(Settings):
     """Longer utterances are left out of training, and transcribed in parts."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: NonNegativeInt = 0
+    log_every: PositiveInt = 25
+    validate_every: PositiveInt = 2000
     save_every: PositiveInt = 500
+    keep_checkpoints: PositiveInt = 2
 
 
 class TranscriberInfo(Settings):
     """transcriber.json"""
 
-    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
+    format_version: int = FORMAT_VERSION
     config: AsrConfig
     codec: str
     space: TokenSpace

@@ -13,11 +13,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dtm_zoo.asr.config import TranscriberInfo
+from dtm_zoo.asr.config import FORMAT_VERSION, TranscriberInfo
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.loading import load
 from dtm_zoo.codecs.zoo.weights import save_weights
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import read_json, write_json
 from dtm_zoo.nn.precision import autocast, choose_precision
 from dtm_zoo.pretrained.loading import load_model, loading
@@ -170,4 +170,7 @@ class Transcriber(nn.Module):
 def read_info(folder: Path) -> TranscriberInfo:
     if not ((folder / INFO).is_file() and (folder / WEIGHTS).is_file()):
         raise InputError(f"{folder}: no transcriber here; run `dtm-zoo asr train`")
-    return TranscriberInfo.parse(read_json(folder / INFO), folder / INFO)
+    values = read_json(folder / INFO)
+    version = isinstance(values, dict) and values.get("format_version")
+    refuse_newer(folder / INFO, "transcriber", version, FORMAT_VERSION)
+    return TranscriberInfo.parse(values, folder / INFO)

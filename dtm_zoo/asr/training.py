@@ -2,32 +2,27 @@
 
 import logging
 import math
-import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import datasets
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from accelerate import Accelerator
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from dtm_zoo.asr.config import AsrConfig, TranscriberInfo
 from dtm_zoo.asr.model import Transcriber
 from dtm_zoo.codecs.base import Codec
-from dtm_zoo.core.checkpoints import load_checkpoint, save_checkpoint
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import digest, sole_writer
+from dtm_zoo.core.files import digest
+from dtm_zoo.core.loop import Loop
 from dtm_zoo.core.recipes import differences
-from dtm_zoo.core.signals import stop_requests
 from dtm_zoo.corpus.token_datasets import iter_tokens, token_space
 
-LOG_EVERY, SORTED_BATCHES = 25, 32
+SORTED_BATCHES = 32
 log = logging.getLogger(__name__)
 
 
@@ -59,84 +54,77 @@ class Batches:
         return self._epoch(step // self.per_epoch)[step % self.per_epoch]
 
 
-def _rate_scale(config: AsrConfig, step: int) -> float:
-    warmup = config.warmup * config.steps
-    if step < warmup:
-        return min((step + 1) / warmup, 1)
-    return (1 + math.cos(math.pi * (step - warmup) / (config.steps - warmup))) / 2
+class TranscriberTrainer(Loop):
+    def __init__(
+        self,
+        sets: Sequence[datasets.Dataset],
+        codec: Codec,
+        config: AsrConfig,
+        out: Path,
+        cpu: bool,
+    ) -> None:
+        for one in sets:
+            codec.check_space(token_space(one), "the dataset's tokens")
+        super().__init__(out, config, cpu)
+        self.codec, self.config = codec, config
+        self.dataset = datasets.concatenate_datasets(list(sets))
+        self.dataset.info.description = sets[0].info.description
+        self.order = Batches(
+            self.dataset, config, config.batch_size * self.accelerator.num_processes
+        )
+        self.data = {"data": self.order.digest, "space": codec.space.fingerprint}
+        log.info("%d of %d rows are usable", len(self.order.usable), len(self.dataset))
 
-
-def train(
-    sets: Sequence[datasets.Dataset],
-    codec: Codec,
-    config: AsrConfig,
-    out: Path,
-    *,
-    cpu: bool = False,
-    pause_at: int | None = None,
-) -> bool:
-    """Returns False if a signal stopped the run early."""
-    for one in sets:
-        codec.check_space(token_space(one), "the dataset's tokens")
-    accelerator = Accelerator(cpu=cpu, mixed_precision="no")
-    dataset, main = datasets.concatenate_datasets(list(sets)), accelerator.is_main_process
-    dataset.info.description = sets[0].info.description
-    batches = Batches(dataset, config, config.batch_size * accelerator.num_processes)
-    settings = config.model_dump() | {"data": batches.digest, "space": codec.space.fingerprint}
-    with ExitStack() as stack:
-        if main:
-            stack.enter_context(
-                sole_writer(out / ".lock", f"{out}: another process is training here")
+    def restore(self, state: dict[str, Any] | None) -> None:
+        old = AsrConfig().model_dump() | (state["settings"] if state else {})
+        if state and (changed := list(differences(old, self.config.model_dump() | self.data))):
+            raise InputError(
+                f"{self.expdir}: holds a run with other settings ({'; '.join(changed)})"
             )
-            log.info("%d of %d rows are usable", len(batches.usable), len(dataset))
-        state = load_checkpoint(out)
-        if state and (changed := list(differences(state["settings"], settings))):
-            raise InputError(f"{out}: holds a run with other settings ({'; '.join(changed)})")
-        torch.manual_seed(config.seed)
-        info = TranscriberInfo(config=config, codec=codec.name, space=codec.space)
-        model = Transcriber(info, codec, accelerator.device).train()
+        torch.manual_seed(self.config.seed)
+        info = TranscriberInfo(config=self.config, codec=self.codec.name, space=self.codec.space)
+        self.model = model = Transcriber(info, self.codec, self.accelerator.device).train()
         projectors = [*model.content.parameters(), *model.timing.parameters()]
         lora = [weight for weight in model.lm.parameters() if weight.requires_grad]
-        optimizer = torch.optim.AdamW([{"params": projectors}, {"params": lora}], fused=True)
-        step, seconds = (state["step"], state["seconds"]) if state else (0, 0.0)
+        self.optimizer = torch.optim.AdamW([{"params": projectors}, {"params": lora}], fused=True)
         if state:
-            model.load_trained_weights(state["weights"], out)
-            optimizer.load_state_dict(state["optimizer"])
-            log.info("resuming from step %d", step)
-        shared, stops = accelerator.prepare(model), stack.enter_context(stop_requests())
-        end, stopped, recent = min(config.steps, pause_at or config.steps), False, []
+            model.load_trained_weights(state["weights"], self.expdir)
+            self.optimizer.load_state_dict(state["optimizer"])
+        self.shared = self.accelerator.prepare(model)
 
-        for step in tqdm(range(step + 1, end + 1), unit="step", disable=None if main else True):  # noqa: B020
-            started = time.monotonic()
-            torch.manual_seed(hash((config.seed, step, accelerator.process_index)))  # For dropout.
-            rows = dataset.select(
-                batches[step - 1][accelerator.process_index :: accelerator.num_processes]
-            )
-            losses, counts = shared(list(iter_tokens(rows)), list(rows["text"]))
-            loss = losses.sum() / counts.sum()
-            loss.backward()
-            for group, rate in zip(
-                optimizer.param_groups, (config.projector_lr, config.lora_lr), strict=True
-            ):
-                group["lr"] = rate * _rate_scale(config, step - 1)
-            if torch.nn.utils.clip_grad_norm_(projectors + lora, 1.0).isfinite():
-                optimizer.step()
-            optimizer.zero_grad()
-            seconds += time.monotonic() - started
-            recent.append(loss.item())
-            stopped = bool(
-                accelerator.reduce(torch.tensor(len(stops), device=accelerator.device), "sum")
-            )
-            if main and step % LOG_EVERY == 0:
-                log.info("step %d: loss %.3f", step, fmean(recent[-LOG_EVERY:]))
-            if main and (stopped or step == end or step % config.save_every == 0):
-                state = {"step": step, "seconds": seconds, "settings": settings}
-                state |= {"weights": model.trained_weights(), "optimizer": optimizer.state_dict()}
-                save_checkpoint(out, state, keep=2)
-            if stopped:
-                break
-        if main:
-            model.info = info.model_copy(update={"steps": step, "seconds": round(seconds, 1)})
-            model.save(out)
-        accelerator.wait_for_everyone()
-    return not stopped
+    def state_dict(self) -> dict[str, Any]:
+        state = {"weights": self.model.trained_weights(), "optimizer": self.optimizer.state_dict()}
+        return state | {"settings": self.config.model_dump() | self.data}
+
+    def save(self) -> None:
+        spent = {"steps": self.step, "seconds": round(self.seconds, 1)}
+        self.model.info = self.model.info.model_copy(update=spent)
+        self.model.save(self.expdir)
+        super().save()
+
+    def batches(self, steps: range) -> Iterator[datasets.Dataset]:
+        own = slice(self.accelerator.process_index, None, self.accelerator.num_processes)
+        return (self.dataset.select(self.order[step][own]) for step in steps)
+
+    def _rate_scale(self) -> float:
+        warmup, progress = self.config.warmup, self.progress
+        if progress < warmup:
+            return min((progress + 1 / self.config.steps) / warmup, 1)
+        return (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
+
+    def learn(self, batch: datasets.Dataset) -> dict[str, float]:
+        config, groups = self.config, self.optimizer.param_groups
+        torch.manual_seed(hash((config.seed, self.step + 1, self.accelerator.process_index)))
+        losses, counts = self.shared(list(iter_tokens(batch)), list(batch["text"]))
+        loss = losses.sum() / counts.sum()
+        loss.backward()
+        for group, rate in zip(groups, (config.projector_lr, config.lora_lr), strict=True):
+            group["lr"] = rate * self._rate_scale()
+        weights = [weight for group in groups for weight in group["params"]]
+        if finite := torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {"loss": loss.item(), "skipped": float(not finite)}
+
+    def validate(self) -> dict[str, float]:
+        return {}

@@ -30,8 +30,8 @@ def train(
 ) -> None:
     """Train a transcriber. The same command resumes; `accelerate launch` spreads it over GPUs."""
     from dtm_zoo import load
-    from dtm_zoo.asr import training
     from dtm_zoo.asr.config import AsrConfig
+    from dtm_zoo.asr.training import TranscriberTrainer
     from dtm_zoo.core.recipes import override
     from dtm_zoo.corpus.token_datasets import list_configs, load_tokens, token_model
 
@@ -43,7 +43,7 @@ def train(
         for split in splits or [None]  # type: ignore[list-item]
     ]
     codec = load(model or token_model(sets[0]))
-    if not training.train(sets, codec, config, out_dir, cpu=cpu, pause_at=pause_at):
+    if not TranscriberTrainer(sets, codec, config, out_dir, cpu).run(pause_at):
         raise typer.Exit(128 + signal.SIGTERM)
 
 

@@ -73,7 +73,7 @@ def train(
         raise InputError(
             "pass --data and --valid; only the debug recipe trains on the sample speech"
         )
-    if not Trainer(recipe, overrides or [], data, valid, expdir, cpu).run(workers, pause_at):
+    if not Trainer(recipe, overrides or [], data, valid, expdir, cpu, workers).run(pause_at):
         raise typer.Exit(128 + signal.SIGTERM)
 
 
