@@ -1,6 +1,6 @@
 """Corpora in, token datasets out."""
 
-from dtm_zoo.corpus.sources import read_source
+from dtm_zoo.corpus.sources import read_source, register_source
 from dtm_zoo.corpus.utterance import Utterance
 
-__all__ = ["Utterance", "read_source"]
+__all__ = ["Utterance", "read_source", "register_source"]

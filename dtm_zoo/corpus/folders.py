@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -41,8 +41,8 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[P
         yield from walk(folder / name, above | {real})
 
 
-def _describe(
-    path: Path, beside: dict[str, str], tables: "_Tables"
+def _labels(
+    path: Path, beside: dict[str, str], transcripts: Callable[[Path], DiskMap]
 ) -> tuple[str | None, str | None, str | None]:
     """The id, transcript and speaker that the file's corpus gives it."""
     stem, folder = path.stem, path.parent
@@ -53,14 +53,11 @@ def _describe(
 
     speaker, chapter = folder.parent.name, folder.name
     if stem.startswith(f"{speaker}-{chapter}-"):  # LibriSpeech
-        return stem, tables.text(folder / f"{speaker}-{chapter}.trans.txt", stem), speaker
+        return stem, transcripts(folder / f"{speaker}-{chapter}.trans.txt").get(stem), speaker
     if stem.startswith(f"{speaker}_{chapter}_"):  # LibriTTS, MLS
         text = sidecar(".normalized.txt", ".original.txt")
-        return (
-            stem,
-            text or tables.text(folder.parent.parent.parent / "transcripts.txt", stem),
-            speaker,
-        )
+        table = folder.parent.parent.parent / "transcripts.txt"
+        return stem, text or transcripts(table).get(stem), speaker
     text = sidecar(".lab", ".txt")
     if TIMIT_SENTENCE.fullmatch(stem) and re.fullmatch(r"(?i)dr\d", folder.parent.name):
         text = text and re.sub(r"^\d+ \d+ ", "", text)
@@ -68,18 +65,9 @@ def _describe(
     return None, text, None
 
 
-class _Tables:
-    """Files of `id text` lines, read once each."""
-
-    def __init__(self) -> None:
-        self._load = lru_cache(4)(lambda path: DiskMap(read_pairs(path) if path.is_file() else ()))
-
-    def text(self, path: Path, key: str) -> str | None:
-        return self._load(path).get(key) or None
-
-
 def read_folder(root: Path) -> Iterator[Utterance]:
-    root, tables = Path(os.path.normpath(root.absolute())), _Tables()
+    root = Path(os.path.normpath(root.absolute()))
+    transcripts = lru_cache(4)(lambda path: DiskMap(read_pairs(path) if path.is_file() else ()))
     for folder, names in walk(root):
         beside = {name.lower(): name for name in names}
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
@@ -92,8 +80,8 @@ def read_folder(root: Path) -> Iterator[Utterance]:
             long_id = printable(prefix + name)
             short_id = printable(prefix + path.stem)
             try:
-                corpus_id, text, speaker = _describe(path, beside, tables)
+                corpus_id, text, speaker = _labels(path, beside, transcripts)
             except InputError as error:
                 yield Utterance(short_id, error, long_id=long_id)
             else:
-                yield Utterance(corpus_id or short_id, Clip(path), text, speaker, long_id)
+                yield Utterance(corpus_id or short_id, Clip(path), text or None, speaker, long_id)

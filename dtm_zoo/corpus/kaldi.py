@@ -23,7 +23,8 @@ def _times(fields: list[str]) -> tuple[float, float | None]:
     return start, None if end == -1 else end
 
 
-def read_kaldi(scp: Path, audio_root: Path | None, allow_pipes: bool) -> Iterator[Utterance]:
+def read_kaldi(path: Path, audio_root: Path | None, allow_pipes: bool) -> Iterator[Utterance]:
+    scp = path / "wav.scp" if path.is_dir() else path
     folder = scp.parent
     root = audio_root or folder
     texts, speakers = (

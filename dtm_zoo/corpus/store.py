@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import (
     atomic,
     digest,
@@ -61,8 +61,7 @@ def read_info(folder: Path) -> DatasetInfo:
         raise InputError(f"{folder}: not a token dataset: {INFO} is missing")
     values = read_json(folder / INFO)
     version = values.get("format_version") if isinstance(values, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{folder}: dataset format {version} is newer than this dtm-zoo; upgrade")
+    refuse_newer(folder, "dataset", version, FORMAT_VERSION)
     return DatasetInfo.parse(values, folder / INFO)
 
 

@@ -109,7 +109,7 @@ def encode_corpus(
         yield from ((utterance, results[index]) for index, (utterance, _) in enumerate(window))
 
 
-class _Output:
+class _SplitWriter:
     """One dataset being filled: what it has already, and the rows that await the next file."""
 
     def __init__(self, writer: store.PartWriter, split: str, rows_per_file: int) -> None:
@@ -169,7 +169,7 @@ def tokenize_variants(
                 sources={split: source_digest(source)},
             )
             writer = stack.enter_context(store.open_writer(out, info, shard))
-            outputs.append(_Output(writer, split, rows_per_file))
+            outputs.append(_SplitWriter(writer, split, rows_per_file))
         errors = next(iter(variants)) / "errors" / f"{split}-{shard[0]}-of-{shard[1]}.jsonl"
         errors.unlink(missing_ok=True)
 
