@@ -103,7 +103,7 @@ def test_pesq_survives_long_audio_and_a_crash(tmp_path, speech):
     results = score(
         utterances, [Originals()], [Judge("j", ("x",), fragile, in_worker=True)], tmp_path
     )
-    assert list(results.outcomes["original"].verdicts.values()) == [
+    assert list(results.systems["original"].verdicts.values()) == [
         {"counts": {"x": (1, 1)}},
         {"unscored": "the judge crashed"},
     ]
@@ -165,7 +165,7 @@ def test_a_changed_decoder_is_scored_anew(tmp_path, samples):
     codec, found = DTMCodec.from_pretrained("vfr-ple-small"), []
     for _ in range(2):
         system = CodecSystem("ours", codec)
-        found.append(system.rebuild(samples[1], samples[1].read(RATE), tmp_path).wave.std())
+        found.append(system.reconstruct(samples[1], samples[1].read(RATE), tmp_path).wave.std())
         codec.head.project.bias.data -= np.log(2)
     assert found[1] == pytest.approx(found[0] / 2, rel=0.05)
 

@@ -16,7 +16,7 @@ from dtm_zoo.corpus import Utterance
 from dtm_zoo.pretrained.encoders import RATE, Encoder, Grid, load_encoder
 
 
-class Dense(Encoder):
+class DenseEncoder(Encoder):
     """What PLE selects on. The codec cuts long audio into pieces by itself."""
 
     window = 1 << 40
@@ -39,7 +39,7 @@ def any_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Encod
     info = catalog.read_info(catalog.find_model(name))
     if isinstance(info, catalog.MergingInfo):
         return load_encoder(info.merging.weights, device, dtype)
-    return Dense(DTMCodec.from_pretrained(name, device=device, dtype=dtype))
+    return DenseEncoder(DTMCodec.from_pretrained(name, device=device, dtype=dtype))
 
 
 class CachedEncoder:

@@ -30,9 +30,8 @@ def layer_curves(scores: Scores, runs: Sequence[Run]) -> Picture:
         axes.set(xlabel="layer", ylabel=label)
     panels[1].axhline(0, color="grey", lw=0.6)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    note = (
-        f"Similarity at {runs[0].cutter.rate:g} Hz, on a {1 / runs[0].cutter.grid.hop:.4g} Hz grid."
-    )
+    segmenter = runs[0].segmenter
+    note = f"Similarity at {segmenter.rate:g} Hz, on a {1 / segmenter.grid.hop:.4g} Hz grid."
     return Picture.of(f"Depth: {runs[0].encoder}", figure, note)
 
 

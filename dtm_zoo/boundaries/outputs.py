@@ -20,13 +20,13 @@ def _grouped(runs: Sequence[Run]) -> dict[tuple[str, float], list[Run]]:
     """By encoder and rate; layers, which share one rate, by encoder and frame rate."""
     groups: dict[tuple[str, float], list[Run]] = {}
     for run in runs:
-        rate = run.cutter.rate if run.layer is None else 1 / run.cutter.grid.hop
+        rate = run.segmenter.rate if run.layer is None else 1 / run.segmenter.grid.hop
         groups.setdefault((run.encoder, rate), []).append(run)
     return groups
 
 
 def _edges(run: Run, index: int) -> list[float]:
-    return run.cutter.grid.edges(run.cuts[index].starts).round(6).tolist()
+    return run.segmenter.grid.edges(run.cuts[index].starts).round(6).tolist()
 
 
 def notes(study: Study) -> list[str]:
@@ -48,14 +48,14 @@ def _selector_tables(scores: Scores) -> list[Table]:
     tables, groups = [], _grouped(scores.study.selectors)
     for (encoder, rate), runs in groups.items():
         where = f"at {rate:g} Hz on {encoder}"
-        others = {run.cutter.selector: run for run in runs if run.cutter.selector != BASELINE}
+        others = {run.segmenter.selector: run for run in runs if run.segmenter.selector != BASELINE}
         tables.append(scores.f1_table(f"Boundary F1 {where}", runs))
         tables.append(scores.gain_table(f"Gain over Uniform {where}", "selector", others))
-    first_rate = scores.study.selectors[0].cutter.rate
+    first_rate = scores.study.selectors[0].segmenter.rate
     compared = {
         run.encoder: run
         for run in scores.study.selectors
-        if (run.cutter.selector, run.cutter.rate) == (SWEEP_SELECTOR, first_rate)
+        if (run.segmenter.selector, run.segmenter.rate) == (SWEEP_SELECTOR, first_rate)
     }
     title = f"Encoders: gain over Uniform of Similarity at {first_rate:g} Hz, last layers"
     tables.insert(2, scores.gain_table(title, "encoder", compared))
@@ -66,9 +66,7 @@ def _write_textgrids(study: Study, out: Path) -> None:
     for index, reference in enumerate(study.test):
         tiers = dict(reference.tracks)
         for run in study.selectors:
-            tiers[f"{run.cutter.selector} {run.cutter.rate:g} Hz {run.encoder}"] = _edges(
-                run, index
-            )
+            tiers[f"{run.segmenter.name} {run.encoder}"] = _edges(run, index)
         spans = {
             name: [
                 Interval(*span, str(n))
@@ -107,7 +105,7 @@ def write_outputs(
         )
     first_runs = next(iter(_grouped(study.selectors).values()))
     for index in range(0, len(study.test), -(-len(study.test) // DRAWN_UTTERANCES)):
-        cuts = {run.cutter.selector: _edges(run, index) for run in first_runs}
+        cuts = {run.segmenter.selector: _edges(run, index) for run in first_runs}
         sections.append(figures.utterance_picture(study.test[index], cuts))
     sections += selector_tables[3:]
 

@@ -6,8 +6,8 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from dtm_zoo.boundaries.cutting import Cutter
 from dtm_zoo.boundaries.matching import Matches
+from dtm_zoo.boundaries.segmenting import Segmenter
 from dtm_zoo.boundaries.study import BASELINE, Run, Study
 from dtm_zoo.boundaries.tracks import HIGHER_LEVEL, TRACKS
 from dtm_zoo.report.bootstrap import Estimate, pooled, resampled, resampling_groups, summarize
@@ -35,8 +35,10 @@ class Scores:
 
     def _gains(self, run: Run, track: str) -> NDArray[np.float64]:
         runs = self.study.selectors if run.layer is None else self.study.layers
-        uniform = Cutter(BASELINE, run.cutter.rate, run.cutter.grid)
-        baseline = next(one for one in runs if (one.encoder, one.cutter) == (run.encoder, uniform))
+        uniform = Segmenter(BASELINE, run.segmenter.rate, run.segmenter.grid)
+        baseline = next(
+            one for one in runs if (one.encoder, one.segmenter) == (run.encoder, uniform)
+        )
         return self.samples(run, track) - self.samples(baseline, track)
 
     def ratio(self, run: Run, track: str, kind: str = "F1") -> Estimate:
@@ -61,7 +63,7 @@ class Scores:
     def f1_table(self, title: str, runs: Sequence[Run]) -> Table:
         rows: list[list[Cell]] = [
             [
-                run.cutter.selector,
+                run.segmenter.selector,
                 self.rate(run),
                 *(self.ratio(run, track) for track in self.tracks),
                 self.nmse(run),
@@ -82,32 +84,15 @@ class Scores:
         """A row for each run and track."""
         rows: list[list[Cell]] = []
         for run in runs:
-            cutter = run.cutter
-            head: list[Cell] = [
-                run.encoder,
-                run.layer,
-                1 / cutter.grid.hop,
-                cutter.selector,
-                cutter.rate,
-                self.rate(run),
-            ]
+            how = run.segmenter
+            head: list[Cell] = [run.encoder, run.layer, 1 / how.grid.hop, how.selector, how.rate]
+            head += [self.rate(run), how.threshold]
             tail: list[Cell] = [None, None]
             if run.layer is None:
                 tail = [self.nmse(run), median(cut.milliseconds for cut in run.cuts)]
             for track in self.tracks:
                 count = sum(track in cut.matches for cut in run.cuts)
                 ratios = [self.ratio(run, track, kind) for kind in RATIOS]
-                rows.append(
-                    [*head, cutter.threshold, track, count, *ratios, self.gain(run, track), *tail]
-                )
-        columns = [
-            "encoder",
-            "layer",
-            "grid Hz",
-            "selector",
-            "target Hz",
-            "Hz",
-            "threshold",
-            "track",
-        ]
-        return Table("", [*columns, "utterances", *RATIOS, "gain", "NMSE", "ms"], rows)
+                rows.append([*head, track, count, *ratios, self.gain(run, track), *tail])
+        columns = ["encoder", "layer", "grid Hz", "selector", "target Hz", "Hz", "threshold"]
+        return Table("", [*columns, "track", "utterances", *RATIOS, "gain", "NMSE", "ms"], rows)

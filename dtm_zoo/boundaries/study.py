@@ -7,9 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dtm_zoo.boundaries.cutting import Cut, Cutter, cut, measured_cut, on_codec_grid
 from dtm_zoo.boundaries.features import CachedEncoder
 from dtm_zoo.boundaries.lookup import AlignmentIndex
+from dtm_zoo.boundaries.segmenting import (
+    Segmentation,
+    Segmenter,
+    on_codec_grid,
+    segment,
+    segment_and_measure,
+)
 from dtm_zoo.boundaries.tracks import Reference, load_bpe, references
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance
@@ -28,12 +34,12 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Run:
-    """A cutter on one encoder's features: a cut for each test utterance."""
+    """A segmenter on one encoder's features: a cut for each test utterance."""
 
     encoder: str
-    cutter: Cutter
+    segmenter: Segmenter
     layer: int | None = None
-    cuts: list[Cut] = field(default_factory=list)
+    cuts: list[Segmentation] = field(default_factory=list)
 
 
 @dataclass
@@ -105,14 +111,16 @@ class Study:
     ) -> None:
         dev = [on_codec_grid(encoder, one) for one in tqdm(self.dev, "dev", disable=None)]
         runs = [
-            Run(encoder.name, Cutter.calibrated(name, rate, CODEC_GRID, dev, self.dev_seconds))
+            Run(encoder.name, Segmenter.calibrated(name, rate, CODEC_GRID, dev, self.dev_seconds))
             for rate in dict.fromkeys(rates)
             for name in dict.fromkeys([BASELINE, *selectors])
         ]
         for reference in tqdm(self.test, encoder.name, disable=None):
             frames = on_codec_grid(encoder, reference)
             for run in runs:
-                run.cuts.append(measured_cut(run.cutter, frames, reference, self.tolerance))
+                run.cuts.append(
+                    segment_and_measure(run.segmenter, frames, reference, self.tolerance)
+                )
         self.selectors += runs
 
     def sweep_layers(self, encoder: CachedEncoder, rate: float) -> None:
@@ -126,12 +134,12 @@ class Study:
 
         def run(selector: str, layer: int | None, grid: Grid) -> Run:
             dev = [] if layer is None else [layer_of(one, layer, grid) for one in self.dev]
-            cutter = Cutter.calibrated(selector, rate, grid, dev, self.dev_seconds)
+            segmenter = Segmenter.calibrated(selector, rate, grid, dev, self.dev_seconds)
             cuts = [
-                cut(cutter, layer_of(one, layer or 0, grid), one, self.tolerance)
+                segment(segmenter, layer_of(one, layer or 0, grid), one, self.tolerance)
                 for one in self.test
             ]
-            return Run(encoder.name, cutter, layer, cuts)
+            return Run(encoder.name, segmenter, layer, cuts)
 
         depth = len(encoder.layers(self.test[0].utterance, self.test[0].audio_key))
         for grid in dict.fromkeys([encoder.grid, CODEC_GRID]):

@@ -86,6 +86,7 @@ def boundaries(
     from dtm_zoo.boundaries import outputs
     from dtm_zoo.boundaries.aligner import align_corpus
     from dtm_zoo.boundaries.lookup import AlignmentIndex
+    from dtm_zoo.boundaries.segmenting import check_rates
     from dtm_zoo.boundaries.study import PAPER_ENCODERS, Study
     from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
@@ -98,8 +99,7 @@ def boundaries(
     chosen, rates = selectors or list(PAPER_SELECTORS), rates or list(PAPER_RATES)
     for name in chosen:
         find_selector(name)
-    if not all(12.5 / 8 <= rate <= 12.5 for rate in rates):
-        raise InputError("--rate must be from 1.57 to 12.5: spans are 1 to 8 frames at 12.5 Hz")
+    check_rates(rates)
     test = take(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes), limit)
     calibration = (
         list(read_source(dev, audio_root=audio_root, allow_pipes=allow_pipes)) if dev else []

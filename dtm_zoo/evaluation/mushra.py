@@ -33,7 +33,7 @@ def export_mushra(utterances: Sequence[Utterance], systems: Sequence[System], ou
         reference = utterance.read(RATE)
         with tempfile.TemporaryDirectory() as scratch:
             waves = {
-                k: s.rebuild(utterance, reference, Path(scratch)).wave for k, s in named.items()
+                k: s.reconstruct(utterance, reference, Path(scratch)).wave for k, s in named.items()
             }
         waves[ANCHOR] = sosfiltfilt(lowpass, reference, padlen=0)
         codes = {secrets.token_hex(4): name for name in waves}

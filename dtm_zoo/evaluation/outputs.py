@@ -21,7 +21,7 @@ LOWER_IS_BETTER = ("mel distance", "WER", "CER")
 
 def _quality_plot(results: Results) -> Iterator[Picture]:
     shown = [measure for measure in summary.measures(results) if measure.name != "CER"]
-    rates = {name: summary.mean(results, name, summary.BITRATE) for name in results.outcomes}
+    rates = {name: summary.mean(results, name, summary.BITRATE) for name in results.systems}
     curves: dict[str, list[tuple[float, str]]] = {}
     for name, rate in rates.items():
         if rate:
@@ -45,16 +45,16 @@ def _quality_plot(results: Results) -> Iterator[Picture]:
 
 def _examples(results: Results) -> Iterator[Players]:
     """Ranked by the first system's first measure."""
-    system = next(name for name in results.outcomes if name != ORIGINAL)
+    system = next(name for name in results.systems if name != ORIGINAL)
     measure = summary.measures(results)[0]
-    values = {i: a / b for i, (a, b) in results.outcomes[system].counts(*measure[:2]).items()}
+    values = {i: a / b for i, (a, b) in results.systems[system].counts(*measure[:2]).items()}
     ranked = sorted(values, key=values.__getitem__, reverse=measure.name not in LOWER_IS_BETTER)
     places = {len(ranked) // 2: "Median", len(ranked) - 1: "Worst", 0: "Best"} if ranked else {}
     for place, rank in sorted(places.items()):
         index = ranked[place]
         utterance = results.utterances[index]
         urls = {ORIGINAL: audio_url(utterance.read(RATE), RATE)}
-        for name, outcome in results.outcomes.items():
+        for name, outcome in results.systems.items():
             if index in outcome.paths:
                 urls[name] = audio_url(read_audio(outcome.paths[index], RATE), RATE)
         title = f"{rank} for {system}: {utterance.id}, {measure.label} {values[index]:.2f}"
@@ -63,7 +63,7 @@ def _examples(results: Results) -> Iterator[Players]:
 
 def _write_wav_scp(results: Results, out: Path) -> None:
     """For VERSA and other Kaldi-style scorers."""
-    for name, outcome in results.outcomes.items():
+    for name, outcome in results.systems.items():
         lines = [
             f"{kaldi_id(results.utterances[index].id)} {path.absolute()}\n"
             for index, path in outcome.paths.items()

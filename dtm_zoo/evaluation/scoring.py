@@ -19,7 +19,7 @@ from dtm_zoo.core.files import digest, sole_writer
 from dtm_zoo.core.journal import Journal
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.evaluation.judges import Judge
-from dtm_zoo.evaluation.systems import Rebuilt, System, by_name
+from dtm_zoo.evaluation.systems import Reconstruction, System, by_name
 from dtm_zoo.evaluation.verdicts import RATE, Verdict
 
 MAX_SECONDS = 3600
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Outcome:
+class SystemResults:
     """One system's results. `verdicts` and `paths` go by the utterance's place in the list."""
 
     verdicts: dict[tuple[int, str], Verdict] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Outcome:
     spans: Counter[int] = field(default_factory=Counter)
     usage: CodebookUsage | None = None
 
-    def note(self, index: int, rebuilt: Rebuilt) -> None:
+    def note(self, index: int, rebuilt: Reconstruction) -> None:
         if rebuilt.path:
             self.paths[index] = rebuilt.path
         if tokens := rebuilt.tokens:
@@ -63,7 +63,7 @@ class Outcome:
 class Results:
     utterances: Sequence[Utterance]
     judges: Sequence[Judge]
-    outcomes: dict[str, Outcome]
+    systems: dict[str, SystemResults]
     failures: list[str] = field(default_factory=list)
     """Files that could not be read or matched."""
 
@@ -104,7 +104,7 @@ def score(
     jobs: int = 1,
 ) -> Results:
     """Verdicts are kept by the audio and text that they are about, so none is ever stale."""
-    results = Results(utterances, judges, {name: Outcome() for name in by_name(systems)})
+    results = Results(utterances, judges, {name: SystemResults() for name in by_name(systems)})
 
     def failed(error: InputError) -> None:
         log.warning("skipped %s", error)
@@ -123,11 +123,11 @@ def score(
                 continue
             for system in systems:
                 try:
-                    rebuilt = system.rebuild(utterance, reference, out)
+                    rebuilt = system.reconstruct(utterance, reference, out)
                 except InputError as error:
                     failed(error)
                     continue
-                outcome, waves = results.outcomes[system.name], (reference, rebuilt.wave)
+                outcome, waves = results.systems[system.name], (reference, rebuilt.wave)
                 outcome.note(index, rebuilt)
                 audio = digest(reference.tobytes(), rebuilt.wave.tobytes())
                 for judge in judges:
@@ -140,6 +140,6 @@ def score(
                         verdict.update(judge.score(*waves, *text))
                         journal.put(key, verdict)
         workers.drain()
-    if not any(outcome.verdicts for outcome in results.outcomes.values()):
+    if not any(outcome.verdicts for outcome in results.systems.values()):
         raise InputError("nothing could be scored")
     return results

@@ -36,13 +36,13 @@ def _groups(results: Results, indices: list[int]) -> list:
 
 
 def mean(results: Results, system: str, measure: Measure) -> Estimate | None:
-    counts = results.outcomes[system].counts(measure.judge, measure.name)
+    counts = results.systems[system].counts(measure.judge, measure.name)
     return pooled(list(counts.values()), _groups(results, list(counts))) if counts else None
 
 
 def difference(results: Results, system: str, other: str, measure: Measure) -> Estimate | None:
     """On the utterances that were scored for both."""
-    ours, theirs = (results.outcomes[name].counts(*measure[:2]) for name in (system, other))
+    ours, theirs = (results.systems[name].counts(*measure[:2]) for name in (system, other))
     both = [index for index in ours if index in theirs]
     if not both:
         return None
@@ -53,7 +53,7 @@ def scores_table(results: Results) -> Table:
     shown = [BITRATE, *measures(results)]
     rows: list[list[Cell]] = [
         [system, *(mean(results, system, measure) for measure in shown)]
-        for system in results.outcomes
+        for system in results.systems
     ]
     judges = "; ".join(
         f"{' and '.join(judge.measures)} by {judge.name}" for judge in results.judges
@@ -74,7 +74,7 @@ def differences_table(results: Results) -> Table:
     shown = measures(results)
     rows: list[list[Cell]] = [
         [f"{a} minus {b}", _bitrates(results, a, b), *(difference(results, a, b, m) for m in shown)]
-        for a, b in combinations([name for name in results.outcomes if name != ORIGINAL], 2)
+        for a, b in combinations([name for name in results.systems if name != ORIGINAL], 2)
     ]
     note = f"A difference is beyond noise where its interval leaves out 0. {INTERVALS}"
     return Table("Paired differences", ["pair", "bps", *(m.label for m in shown)], rows, note)
@@ -82,7 +82,7 @@ def differences_table(results: Results) -> Table:
 
 def tokens_table(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for system, outcome in results.outcomes.items():
+    for system, outcome in results.systems.items():
         if usage := outcome.usage:
             rates = [mean(results, system, Measure(TOKENS, name, name)) for name in TOKEN_MEASURES]
             spans = sorted(outcome.spans.elements())
@@ -98,7 +98,7 @@ def tokens_table(results: Results) -> Table:
 
 def coverage_table(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for system, outcome in results.outcomes.items():
+    for system, outcome in results.systems.items():
         for judge in results.judges:
             reasons = Counter(
                 outcome.verdicts.get((index, judge.name), {"unscored": "bad file"}).get("unscored")
@@ -113,7 +113,7 @@ def outliers_table(results: Results) -> Table:
     """More errors than words: the recogniser has invented text. They stay in the means."""
     rows: list[list[Cell]] = [
         [system, results.utterances[index].id, judge, errors / words, verdict["heard"]]
-        for system, outcome in results.outcomes.items()
+        for system, outcome in results.systems.items()
         for (index, judge), verdict in outcome.verdicts.items()
         if "heard" in verdict
         for errors, words in [verdict["counts"]["WER"]]
@@ -125,7 +125,7 @@ def outliers_table(results: Results) -> Table:
 
 def utterances_table(results: Results) -> Table:
     shown, rows = [BITRATE, *measures(results)], []
-    for system, outcome in results.outcomes.items():
+    for system, outcome in results.systems.items():
         columns = [outcome.counts(*measure[:2]) for measure in shown]
         for index, utterance in enumerate(results.utterances):
             values = [c[index][0] / c[index][1] if index in c else None for c in columns]

@@ -23,7 +23,7 @@ LENGTH_SLACK_SECONDS = 0.25
 ORIGINAL = "original"
 
 
-class Rebuilt(NamedTuple):
+class Reconstruction(NamedTuple):
     wave: Wave
     path: Path | None = None
     tokens: Tokens | None = None
@@ -32,7 +32,7 @@ class Rebuilt(NamedTuple):
 class System(Protocol):
     name: str
 
-    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
         """The utterance at 16 kHz, as long as `reference`. Files may be kept under `out`."""
 
 
@@ -55,8 +55,8 @@ def _fitted(wave: Wave, reference: Wave, name: object) -> Wave:
 class Originals:
     name = ORIGINAL
 
-    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
-        return Rebuilt(reference)
+    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
+        return Reconstruction(reference)
 
 
 @dataclass
@@ -79,7 +79,7 @@ class CodecSystem:
         settings = json.dumps([self.codec.settings, self.options], sort_keys=True)
         return digest(settings, self._weights)
 
-    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
         tokens = self.encoder(utterance) if self.encoder else None
         key = digest(self._identity, reference.tobytes(), tokens.to_bytes() if tokens else "")
         stem = f"{natural_name(utterance.id)[-80:]}.{key}"
@@ -90,7 +90,7 @@ class CodecSystem:
             write_audio(audio, self.codec.decode_stream(tokens), self.codec.sample_rate)
             tokens.save(packed)
         wave = _fitted(read_audio(audio, RATE), reference, audio)
-        return Rebuilt(wave, audio, Tokens.load(packed))
+        return Reconstruction(wave, audio, Tokens.load(packed))
 
 
 def _by_short_name(utterances: Sequence[Utterance]) -> dict[str, Utterance]:
@@ -114,13 +114,13 @@ class FolderSystem:
         self.by_id = {one.id: theirs[name] for name, one in ours.items() if name in theirs}
         self.by_id |= {one.id: one for one in listed}
 
-    def rebuild(self, utterance: Utterance, reference: Wave, out: Path) -> Rebuilt:
+    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
         found = self.by_id.get(utterance.id)
         if found is None:
             raise InputError(f"{self.name}: has no reconstruction named for {utterance.id} alone")
         clip = found.clip()
         path = clip.source if isinstance(clip.source, Path) else None
-        return Rebuilt(_fitted(read_audio(clip, RATE), reference, clip.name), path)
+        return Reconstruction(_fitted(read_audio(clip, RATE), reference, clip.name), path)
 
 
 def match_bitrates(systems: list[CodecSystem]) -> None:

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tabulate import tabulate
+
 from dtm_zoo.core.files import write_text
 from dtm_zoo.report.bootstrap import Estimate
 
 Cell = str | int | float | Estimate | None
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_ESCAPES = str.maketrans(_LATEX | {mark: f"\\{mark}" for mark in "&%$#_{}"})
 
 
 class Difference(Estimate):
@@ -37,10 +40,6 @@ def cell_parts(cell: Cell) -> tuple[str, str]:
     return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)), ""
 
 
-def _plain(cell: Cell) -> str:
-    return " ".join(cell_parts(cell)).strip()
-
-
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -55,22 +54,16 @@ class Table:
     note: str = ""
 
     def text(self) -> str:
-        grid = [[_plain(cell) for cell in row] for row in [self.columns, *self.rows]]
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
-        return "\n".join(filter(None, [self.title, *lines, self.note]))
+        rows = [[" ".join(cell_parts(cell)) for cell in row] for row in [self.columns, *self.rows]]
+        grid = tabulate(rows, tablefmt="plain", disable_numparse=True)
+        return "\n".join(filter(None, [self.title, grid, self.note]))
 
     def latex(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"[\\~^<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text)
-
-        head, *body = (
-            " & ".join(escaped(cell_parts(cell)[0]) for cell in row) + r" \\"
-            for row in [self.columns, *self.rows]
-        )
-        lines = [r"\begin{table}", rf"\caption{{{escaped(self.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}", r"\hline", head]
-        return "\n".join([*lines, r"\hline", *body, r"\hline", r"\end{tabular}", "\\end{table}\n"])
+        cells = [self.columns, *self.rows]
+        rows = [[cell_parts(cell)[0].translate(_ESCAPES) for cell in row] for row in cells]
+        grid = tabulate(rows, "firstrow", "latex_raw", disable_numparse=True)
+        caption = self.title.translate(_ESCAPES)
+        return f"\\begin{{table}}\n\\caption{{{caption}}}\n{grid}\n\\end{{table}}\n"
 
     def write_csv(self, path: Path) -> None:
         """A column of estimates becomes three: value, low and high."""

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.registry import Registry
 from dtm_zoo.selectors.frames import Frames, Starts
 
 PAPER_SELECTORS = ("uniform", "similarity", "codecslime", "ple", "tadpc", "atome", "entropy-mass")
@@ -27,11 +27,11 @@ class Selector:
 
 
 @cache
-def _selectors() -> dict[str, Selector]:
+def _selectors() -> Registry[Selector]:
     """Imported on first use: a codec with its own PLE should not wait for Numba."""
     from dtm_zoo.selectors import entropy, local, merging, pooling, tadpc
 
-    return {
+    built_in = {
         "uniform": Selector(local.uniform),
         "similarity": Selector(local.similarity_by_budget, local.similarity),
         "codecslime": Selector(pooling.codecslime),
@@ -43,6 +43,7 @@ def _selectors() -> dict[str, Selector]:
         "random": Selector(local.random),
         "optimal": Selector(pooling.optimal),
     }
+    return Registry("selector", built_in)
 
 
 def list_selectors() -> list[str]:
@@ -50,11 +51,7 @@ def list_selectors() -> list[str]:
 
 
 def find_selector(name: str) -> Selector:
-    selector = _selectors().get(name) or _selectors().get(name.lower().replace("_", "-"))
-    if selector is None:
-        (nearest,) = get_close_matches(name.lower(), _selectors(), n=1, cutoff=0)
-        raise InputError(f"{name}: no such selector; the nearest is '{nearest}'")
-    return selector
+    return _selectors()[name]
 
 
 def register_selector(
@@ -65,9 +62,9 @@ def register_selector(
     thresholds: tuple[float, float] = (-1.0, 1.0),
 ) -> None:
     """Add a selector. `thresholds` runs from the fewest spans to the most."""
-    if name in _selectors() or not (by_budget or by_threshold):
-        raise InputError(f"{name}: a selector needs a new name, and a rule")
-    _selectors()[name] = Selector(by_budget, by_threshold, thresholds)
+    if not (by_budget or by_threshold):
+        raise InputError(f"{name}: a selector needs a rule")
+    _selectors().add(name, Selector(by_budget, by_threshold, thresholds))
 
 
 def _bisect(spans: Callable[[float], int], thresholds: tuple[float, float], wanted: float) -> float:

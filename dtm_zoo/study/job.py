@@ -14,7 +14,7 @@ from dtm_zoo.evaluation.judges import JudgeOptions, load_judges
 from dtm_zoo.evaluation.summary import coverage_table
 from dtm_zoo.report.pages import Picture
 from dtm_zoo.report.tables import Table
-from dtm_zoo.study.cells import Cell, Measurements, partition_cells
+from dtm_zoo.study.conditions import Condition, Measurements, partition_conditions
 from dtm_zoo.study.tables import UtilityTables
 
 PAPER_JUDGES = ("asr:openai/whisper-small", "pesq", "wavlm")
@@ -53,15 +53,15 @@ class UtilityJob:
         by_rate: dict[float, list[Run]] = {}
         for run in study.selectors:
             if run.encoder == encoder.name:
-                by_rate.setdefault(run.cutter.rate, []).append(run)
-        first, groups = next(iter(by_rate.values())), partition_cells(study, encoder)
+                by_rate.setdefault(run.segmenter.rate, []).append(run)
+        first, groups = next(iter(by_rate.values())), partition_conditions(study, encoder)
         if len(groups) < 2:
             study.absent["linguistic partitions"] = "they need words and phones for every utterance"
-        cells = [Cell.of(run) for runs in by_rate.values() for run in runs]
-        cells += [Cell.of(run, q1=True) for run in first]
-        cells += [cell for group in groups.values() for cell in group]
+        conditions = [Condition.of(run) for runs in by_rate.values() for run in runs]
+        conditions += [Condition.of(run, q1=True) for run in first]
+        conditions += [condition for group in groups.values() for condition in group]
 
-        measured = Measurements(study, cells, self.full, self.q1, out / "utility")
+        measured = Measurements(study, conditions, self.full, self.q1, out / "utility")
         results = measured.judge(self.judges, jobs)
         if self.transcriber:
             measured.transcribe(*self.transcriber, self.language)

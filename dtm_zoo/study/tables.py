@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from scipy.stats import spearmanrho
 
 from dtm_zoo.boundaries.scores import Scores
 from dtm_zoo.boundaries.study import BASELINE, Run
@@ -14,23 +14,16 @@ from dtm_zoo.boundaries.tracks import HIGHER_LEVEL
 from dtm_zoo.evaluation.summary import Measure, measures
 from dtm_zoo.evaluation.systems import ORIGINAL
 from dtm_zoo.report import tables
-from dtm_zoo.report.bootstrap import Estimate, resampled, summarize
+from dtm_zoo.report.bootstrap import resampled, summarize
 from dtm_zoo.report.pages import Picture, plot_label
 from dtm_zoo.report.tables import Table
-from dtm_zoo.study.cells import TRANSCRIBER, Cell, Measurements
+from dtm_zoo.study.conditions import TRANSCRIBER, Condition, Measurements
 
 Samples = NDArray[np.float64]
 """A statistic of the data, then of each resample of speakers."""
 STARS = (
     "A star marks a difference whose 95% interval leaves out 0, with no correction for the many."
 )
-
-
-def spearman(a: Samples, b: Samples) -> Samples:
-    """Rank correlation down the first axis."""
-    x, y = (rankdata(side, axis=0) - (len(side) + 1) / 2 for side in (a, b))
-    with np.errstate(invalid="ignore"):
-        return (x * y).sum(0) / np.sqrt(np.square(x).sum(0) * np.square(y).sum(0))
 
 
 class UtilityTables:
@@ -49,11 +42,11 @@ class UtilityTables:
         wanted = [
             (f"q1:{self.measured.full.space.codebooks} {m.label}", False, m) for m in self.measures
         ]
-        if Cell.of(runs[0], True).name in self.measured.cells:
+        if Condition.of(runs[0], True).name in self.measured.conditions:
             wanted += [(f"q1 {m.label}", True, m) for m in self.measures if m.name == "WER"]
             wanted += [("transcriber WER", True, Measure(TRANSCRIBER, "WER", ""))]
         columns = {
-            label: np.array([self._samples(Cell.of(run, q1).name, measure) for run in runs])
+            label: np.array([self._samples(Condition.of(run, q1).name, measure) for run in runs])
             for label, q1, measure in wanted
         }
         columns["NMSE"] = np.array([self._nmse(run) for run in runs])
@@ -63,17 +56,17 @@ class UtilityTables:
 
     def selectors(self, runs: Sequence[Run]) -> Iterator[Table]:
         """Table 2, and its differences from Uniform."""
-        columns, rate = self._columns(runs), runs[0].cutter.rate
-        baseline = [run.cutter.selector for run in runs].index(BASELINE)
+        columns, rate = self._columns(runs), runs[0].segmenter.rate
+        baseline = [run.segmenter.selector for run in runs].index(BASELINE)
         rows: list[list[tables.Cell]] = []
         changes: list[list[tables.Cell]] = []
         for index, run in enumerate(runs):
             values = [summarize(column[index]) for column in columns.values()]
             runtime = median(cut.milliseconds for cut in run.cuts)
-            rows.append([run.cutter.selector, self.scores.rate(run), *values, runtime])
+            rows.append([run.segmenter.selector, self.scores.rate(run), *values, runtime])
             if index != baseline:
                 gaps = [summarize(column[index] - column[baseline]) for column in columns.values()]
-                changes.append([run.cutter.selector, *map(tables.Difference._make, gaps)])
+                changes.append([run.segmenter.selector, *map(tables.Difference._make, gaps)])
         originals = "".join(
             f" The originals have a {m.label} of {self._samples(ORIGINAL, m)[0]:.1f}."
             for m in self.measures
@@ -92,22 +85,29 @@ class UtilityTables:
         rows: list[list[tables.Cell]] = []
         for track in self.scores.tracks:
             alignment = np.array([self.scores.samples(run, track) for run in runs])
-            ranks = [summarize(spearman(alignment, column)) for column in columns.values()]
+            ranks = [
+                summarize(spearmanrho(alignment, column).statistic) for column in columns.values()
+            ]
             rows.append([track, *map(tables.Difference._make, ranks)])
-        title = f"Spearman correlation of F1 with utility at {runs[0].cutter.rate:g} Hz"
+        title = f"Spearman correlation of F1 with utility at {runs[0].segmenter.rate:g} Hz"
         note = f"Over {len(runs)} selectors. Intervals resample speakers, not selectors."
         return Table(title, ["track", *columns], rows, note)
 
-    def partitions(self, groups: dict[str, list[Cell]]) -> Table:
+    def partitions(self, groups: dict[str, list[Condition]]) -> Table:
         """Table 4."""
         seconds, rows = sum(one.seconds for one in self.measured.study.test), []
-        for cells in groups.values():
-            for cell in cells:
-                row: list[tables.Cell] = [cell.label, sum(map(len, cell.starts)) / seconds]
+        for conditions in groups.values():
+            for condition in conditions:
+                row: list[tables.Cell] = [
+                    condition.label,
+                    sum(map(len, condition.starts)) / seconds,
+                ]
                 for measure in self.measures:
-                    own, uniform = (self._samples(one.name, measure) for one in (cell, cells[1]))
+                    own, uniform = (
+                        self._samples(one.name, measure) for one in (condition, conditions[1])
+                    )
                     gap = tables.Difference._make(summarize(own - uniform))
-                    row += [summarize(own), None if cell is cells[1] else gap]
+                    row += [summarize(own), None if condition is conditions[1] else gap]
                 rows.append(row)
         columns = [name for m in self.measures for name in (m.label, f"{m.label} minus Uniform's")]
         return Table(
@@ -124,14 +124,11 @@ class UtilityTables:
             figure.subplots(1, len(tracks), sharey=True, squeeze=False)[0], tracks, strict=True
         ):
             for run in runs:
-                point: tuple[Estimate, Estimate] = (
-                    self.scores.ratio(run, track),
-                    self.scores.nmse(run),
-                )
-                axes.plot(
-                    point[0].value, point[1].value, "o", label=plot_label(run.cutter.selector)
-                )
+                x, y = self.scores.ratio(run, track), self.scores.nmse(run)
+                axes.plot(x.value, y.value, "o", label=plot_label(run.segmenter.selector))
             axes.set(xlabel=f"{track} F1", ylabel="NMSE")
             axes.label_outer()
         figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
-        return Picture.of(f"Alignment and pooling distortion at {runs[0].cutter.rate:g} Hz", figure)
+        return Picture.of(
+            f"Alignment and pooling distortion at {runs[0].segmenter.rate:g} Hz", figure
+        )

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtm_zoo.asr.model import Transcriber
-from dtm_zoo.boundaries.cutting import Cutter, max_span, measured_cut, on_codec_grid
 from dtm_zoo.boundaries.features import CachedEncoder
+from dtm_zoo.boundaries.segmenting import Segmenter, max_span, on_codec_grid, segment_and_measure
 from dtm_zoo.boundaries.study import Run, Study
 from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.core.files import digest
@@ -36,7 +36,7 @@ def track_partition(times: Sequence[float], frames: int) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Condition:
     """Spans for every utterance, and how many codebooks carry them."""
 
     label: str
@@ -44,16 +44,15 @@ class Cell:
     q1: bool = False
 
     @classmethod
-    def of(cls, run: Run, q1: bool = False) -> "Cell":
-        label = f"{run.cutter.selector} {run.cutter.rate:g} Hz"
-        return cls(label, [cut.starts for cut in run.cuts], q1)
+    def of(cls, run: Run, q1: bool = False) -> "Condition":
+        return cls(run.segmenter.name, [cut.starts for cut in run.cuts], q1)
 
     @property
     def name(self) -> str:
         return f"{self.label} q1" if self.q1 else self.label
 
 
-def partition_cells(study: Study, encoder: CachedEncoder) -> dict[str, list[Cell]]:
+def partition_conditions(study: Study, encoder: CachedEncoder) -> dict[str, list[Condition]]:
     """For each track: its own partition, then the controls at the rate that it came to."""
     seconds, groups = sum(one.seconds for one in study.test), {}
     dev = [on_codec_grid(encoder, one) for one in study.dev]
@@ -62,27 +61,32 @@ def partition_cells(study: Study, encoder: CachedEncoder) -> dict[str, list[Cell
         if all(track in one.tracks for one in study.test):
             own = [track_partition(one.tracks[track], len(frames)) for frames, one in clips]
             rate = round(sum(map(len, own)) / seconds, 2)
-            groups[track] = [Cell(f"{track}s", own)]
+            groups[track] = [Condition(f"{track}s", own)]
             for name in CONTROLS:
-                cutter = Cutter.calibrated(name, rate, CODEC_GRID, dev, study.dev_seconds)
-                cuts = [measured_cut(cutter, *clip, study.tolerance) for clip in clips]
-                groups[track].append(Cell.of(Run(encoder.name, cutter, cuts=cuts)))
+                segmenter = Segmenter.calibrated(name, rate, CODEC_GRID, dev, study.dev_seconds)
+                cuts = [segment_and_measure(segmenter, *clip, study.tolerance) for clip in clips]
+                groups[track].append(Condition.of(Run(encoder.name, segmenter, cuts=cuts)))
     return groups
 
 
 class Measurements:
-    """Every cell's verdicts. Each is kept as it is made, so a run resumes."""
+    """Every condition's verdicts. Each is kept as it is made, so a run resumes."""
 
     def __init__(
-        self, study: Study, cells: Sequence[Cell], full: MergingCodec, q1: MergingCodec, out: Path
+        self,
+        study: Study,
+        conditions: Sequence[Condition],
+        full: MergingCodec,
+        q1: MergingCodec,
+        out: Path,
     ) -> None:
         self.study, self.full, self.q1, self.out = study, full, q1, out
-        self.cells = {cell.name: cell for cell in cells}
+        self.conditions = {condition.name: condition for condition in conditions}
         self.places = {one.utterance.id: index for index, one in enumerate(study.test)}
         self.journal = Journal(out / "tokens.jsonl")
 
-    def tokens(self, cell: Cell, utterance: Utterance) -> Tokens:
-        """One pass of the encoder serves all cells. q1 is the first column of q1:8."""
+    def tokens(self, condition: Condition, utterance: Utterance) -> Tokens:
+        """One pass of the encoder serves all conditions. q1 is the first column of q1:8."""
         index = self.places[utterance.id]
         identity = (
             self.study.test[index].audio_key,
@@ -91,7 +95,7 @@ class Measurements:
         )
         cuts = {
             digest(*identity, c.starts[index].tobytes()): c.starts[index]
-            for c in self.cells.values()
+            for c in self.conditions.values()
         }
         if missing := [key for key in cuts if self.journal.get(key) is None]:
             variants = [{"boundaries": CODEC_GRID.edges(cuts[key])} for key in missing]
@@ -99,37 +103,41 @@ class Measurements:
                 missing, self.full.encode_variants(utterance.clip(), None, variants), strict=True
             ):
                 self.journal.put(key, made.to_bytes().hex())
-        stored = self.journal.get(digest(*identity, cell.starts[index].tobytes()))
+        stored = self.journal.get(digest(*identity, condition.starts[index].tobytes()))
         tokens = Tokens.from_bytes(bytes.fromhex(stored))
-        if not cell.q1:
+        if not condition.q1:
             return tokens
         first = tokens.codes.view(len(tokens), -1)[:, 0]
         return Tokens(first, tokens.durations, tokens.num_samples, space=self.q1.space)
 
     def judge(self, judges: Sequence[Judge], jobs: int) -> Results:
         systems = [
-            CodecSystem(name, self.q1 if cell.q1 else self.full, encoder=partial(self.tokens, cell))
-            for name, cell in self.cells.items()
+            CodecSystem(
+                name,
+                self.q1 if condition.q1 else self.full,
+                encoder=partial(self.tokens, condition),
+            )
+            for name, condition in self.conditions.items()
         ]
         utterances = [one.utterance for one in self.study.test]
         self.results = score(utterances, [Originals(), *systems], judges, self.out, jobs)
         return self.results
 
     def transcribe(self, transcriber: Transcriber, identity: str, language: str) -> None:
-        """Adds the transcriber's verdicts on the q1 cells."""
+        """Adds the transcriber's verdicts on the q1 conditions."""
         count, utterances = ErrorCounter(language), self.results.utterances
-        for cell in (cell for cell in self.cells.values() if cell.q1):
-            clips = [self.tokens(cell, utterance) for utterance in utterances]
+        for condition in (condition for condition in self.conditions.values() if condition.q1):
+            clips = [self.tokens(condition, utterance) for utterance in utterances]
             key = digest(identity, *(clip.to_bytes() for clip in clips))
             if self.journal.get(key) is None:
                 self.journal.put(key, transcriber.transcribe(clips))
             for index, heard in enumerate(self.journal.get(key)):
                 if counts := count(utterances[index].text or "", heard):
-                    self.results.outcomes[cell.name].verdicts[index, TRANSCRIBER] = {
+                    self.results.systems[condition.name].verdicts[index, TRANSCRIBER] = {
                         "counts": counts
                     }
 
     def counts(self, system: str, judge: str, measure: str) -> Counts:
         """[utterances, 2], with zeros where there is no verdict."""
-        found = self.results.outcomes[system].counts(judge, measure)
+        found = self.results.systems[system].counts(judge, measure)
         return np.array([found.get(index, (0, 0)) for index in range(len(self.study.test))], float)
