@@ -1,13 +1,14 @@
 """Recipes: YAML files over one base, with overlays and `key=value` overrides."""
 
+import re
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import yaml
+from mergedeep import merge
+from ruamel.yaml import YAML, YAMLError
 
-from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.errors import InputError, nearest
 from dtm_zoo.core.files import RECIPES, read_lines
 
 Tree = dict[str, Any]
@@ -26,56 +27,53 @@ def _parts(recipe: str | Path) -> list[str]:
     return [str(recipe)] if Path(recipe).is_file() else str(recipe).split("+")
 
 
-def _merge(base: Tree, overlay: Tree) -> Tree:
-    merged = dict(base)
-    for key, value in overlay.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both else value
-    return merged
-
-
 def _parse(text: str, origin: object) -> Any:
+    """YAML 1.2, in which a repeated key is an error and nothing is interpolated."""
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from None
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        cause = " ".join(str(error).partition("To suppress")[0].split())
+        raise InputError(f"{origin}: not valid YAML: {cause}") from None
 
 
-def _read(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> Tree:
+def _layers(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> list[Tree]:
+    """A recipe's bases, then the recipe."""
     bundled = {path.stem: path for path in RECIPES.rglob("*.yaml")}
     path = bundled.get(name, folder / name).resolve()
     if not path.is_file():
-        (nearest,) = get_close_matches(name, bundled, n=1, cutoff=0)
-        raise InputError(f"{name}: no such recipe or file; the nearest recipe is '{nearest}'")
+        hint = f"the nearest recipe is '{nearest(name, bundled)}'"
+        raise InputError(f"{name}: no such recipe or file; {hint}")
     if path in seen:
         raise InputError(f"{path}: the recipe is its own base")
     tree = _parse("".join(read_lines(path)), path) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path}: a recipe is a mapping of sections, such as 'model:'")
-    if "base" not in tree:
-        return tree
-    base = _read(str(tree.pop("base")), path.parent, (*seen, path))
-    return _merge(base, tree)
+    base = tree.pop("base", None)
+    return [*_layers(str(base), path.parent, (*seen, path)), tree] if base else [tree]
 
 
 def read_recipe(recipe: str | Path, overrides: Sequence[str] = ()) -> Tree:
     """Resolve `name`, `file.yaml` or `name+overlay+...`, then `section.key=value` overrides."""
-    tree = _read("base", RECIPES)
-    for name in _parts(recipe):
-        tree = _merge(tree, _read(name, Path()))
-    return override(tree, overrides)
+    layers = [layer for name in ["base", *_parts(recipe)] for layer in _layers(name, Path())]
+    return override(merge({}, *layers), overrides)
+
+
+def _overlay(setting: str) -> Tree:
+    keys, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"{setting}: an override is key=value, as in train.steps=1000")
+    # Anything but a word, a list, a mapping or a quotation is taken as typed, such as a path.
+    value = (
+        _parse(text, setting) if re.fullmatch(r"""\s*([\w.+-]*|~|[\[{'"].*)\s*""", text) else text
+    )
+    for key in reversed(keys.strip().split(".")):
+        value = {key: value}
+    return value
 
 
 def override(tree: Tree, overrides: Sequence[str]) -> Tree:
-    for setting in overrides:
-        keys, equals, text = setting.partition("=")
-        if not equals:
-            raise InputError(f"{setting}: an override is key=value, as in train.steps=1000")
-        value = _parse(text, setting)
-        for key in reversed(keys.strip().split(".")):
-            value = {key: value}
-        tree = _merge(tree, value)
-    return tree
+    """A copy of `tree` with `section.key=value` settings applied."""
+    return merge({}, tree, *map(_overlay, overrides))
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

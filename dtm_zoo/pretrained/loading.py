@@ -1,20 +1,50 @@
 """Loading other people's models, with one-line failures."""
 
+import logging
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
+import torch
+from packaging.version import Version
+
 from dtm_zoo.core.errors import InputError
+
+OLDEST_TRANSFORMERS = Version("5.27")
+"""Earlier releases lay Mimi out differently."""
+
+
+@contextmanager
+def _quiet_and_restored() -> Iterator[None]:
+    """Silence `transformers`, and afterwards undo what loaders do to the program's state."""
+    from transformers.utils import logging as chatter
+
+    root = logging.getLogger()
+    with ExitStack() as undo, torch.random.fork_rng(devices=[]):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(root.setLevel, root.level)
+        undo.callback(setattr, root, "handlers", list(root.handlers))
+        undo.callback(chatter.set_verbosity, chatter.get_verbosity())
+        chatter.set_verbosity_error()
+        hook = chatter.set_tqdm_hook(lambda bar, args, keys: bar(*args, **keys | {"disable": True}))
+        undo.callback(chatter.set_tqdm_hook, hook)
+        yield
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    import transformers
+    """Load quietly, change no global state, and report a failure in one line."""
+    from transformers import __version__ as found
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    if Version(found) < OLDEST_TRANSFORMERS:
+        raise InputError(f"{name} needs transformers {OLDEST_TRANSFORMERS} or later, not {found}")
     try:
-        yield
+        with _quiet_and_restored():
+            yield
     except InputError:
         raise
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The merging codec: a pretrained 12.5 Hz backbone at a variable rate."""
+"""The merging codec: a pretrained backbone at a variable rate."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from torch import Tensor
 from dtm_zoo.audio import Wave, resample
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.merging.config import MergingConfig
-from dtm_zoo.codecs.merging.spans import Cutting, Window
+from dtm_zoo.codecs.merging.spans import EncodedChunk, Segmenter
 from dtm_zoo.codecs.zoo import catalog
 from dtm_zoo.codecs.zoo.saving import save_model
 from dtm_zoo.codecs.zoo.weights import load_weights
@@ -35,10 +35,10 @@ def _load_backbone(config: MergingConfig, **hub_options: Any) -> Backbone:
             from dtm_zoo.pretrained.backbones.mimi import Mimi
 
             return Mimi.load(config.weights, **hub_options)
-        from dtm_zoo.pretrained.backbones.flexicodec import Flexi
+        from dtm_zoo.pretrained.backbones.flexicodec import FlexiCodecBackbone
     except ModuleNotFoundError as error:
         raise InputError(needs_extra(config.backbone, error.name, config.backbone)) from None
-    return Flexi.load(config.weights, **hub_options)
+    return FlexiCodecBackbone.load(config.weights, **hub_options)
 
 
 class MergingCodec(Codec):
@@ -50,6 +50,7 @@ class MergingCodec(Codec):
             raise InputError(
                 f"codebooks is {config.codebooks}; the most is {backbone.most_codebooks}"
             )
+        config.check_rate(config.token_rate, backbone.frame_rate)
         self.config, self.backbone = config, backbone.requires_grad_(False)
         self.history = []
 
@@ -68,7 +69,10 @@ class MergingCodec(Codec):
         assert isinstance(info, catalog.MergingInfo)
         config = MergingConfig.parse(info.merging.model_dump() | options, info.name)
         with torch.inference_mode(False):
-            codec = cls(config, _load_backbone(config, **hub_options))
+            backbone = _load_backbone(config, **hub_options)
+            if config.pooling == "none" and "token_rate" not in options:
+                config = config.model_copy(update={"token_rate": backbone.frame_rate})
+            codec = cls(config, backbone)
             codec.name, codec.history = catalog.spec(info.name, options), info.history
             if info.history:
                 if codec.info.backbone_fingerprint != info.backbone_fingerprint:
@@ -141,17 +145,17 @@ class MergingCodec(Codec):
     def _outside_features(self) -> Callable[[Wave, int], np.ndarray] | None:
         if self.config.features is None:
             return None
-        from dtm_zoo.pretrained.encoders import CODEC_GRID, RATE, load_encoder
+        from dtm_zoo.pretrained.encoders import RATE, Grid, load_encoder
 
         encoder = load_encoder(self.config.features, str(self.device))
 
         def features(wave: Wave, frames: int) -> np.ndarray:
             last = encoder(resample(wave, self.sample_rate, RATE), layers=slice(-1, None))[0]
-            return encoder.grid.interpolate(last, CODEC_GRID, frames)
+            return encoder.grid.interpolate(last, Grid.of_codec(self.backbone.frame_rate), frames)
 
         return features
 
-    def _windows(self, blocks: Blocks) -> Iterator[Window]:
+    def _windows(self, blocks: Blocks) -> Iterator[EncodedChunk]:
         """One pass of the encoder. A short last window joins the one before it."""
         backbone, hop = self.backbone, self.backbone.frame_samples
         heard: list[Wave] = []
@@ -165,7 +169,7 @@ class MergingCodec(Codec):
         for (latents,), first, own in pieces(stream, backbone.window, 0, backbone.window // 8):
             latents, wave = latents[own], np.concatenate(heard)
             heard[:] = [wave[len(latents) * hop :].copy()]
-            yield Window(
+            yield EncodedChunk(
                 self.config,
                 backbone,
                 self._outside_features,
@@ -176,13 +180,13 @@ class MergingCodec(Codec):
 
     def _encode_variants(self, blocks: Blocks, variants: Sequence[dict[str, Any]]) -> list[Tokens]:
         space = self.space
-        cuttings = [Cutting(self.config, space, **variant) for variant in variants]
+        segmenters = [Segmenter(self.config, space, **variant) for variant in variants]
         samples = 0
         for window in self._windows(blocks):
             samples += len(window.wave)
-            for cutting in cuttings:
-                cutting.add(window, samples)
-        return [cutting.tokens(samples) for cutting in cuttings]
+            for segmenter in segmenters:
+                segmenter.add(window, samples)
+        return [segmenter.tokens(samples) for segmenter in segmenters]
 
     def _encode(self, clips: list[Blocks], **options: Any) -> list[Tokens]:
         return [self._encode_variants(blocks, [options])[0] for blocks in clips]

@@ -1,9 +1,11 @@
 """What a merging codec is made of."""
 
+import math
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.settings import Settings
 
 
@@ -16,7 +18,7 @@ class MergingConfig(Settings):
     pooling: Literal["none", "mean", "shared"]
     """Keep every frame; quantize each span's mean; or divide a token's codes among its frames."""
     codebooks: PositiveInt = 8
-    token_rate: float = Field(gt=0, le=12.5)
+    token_rate: PositiveFloat
     selector: str | None = None
     """Without one, shared codes take the spans of least error."""
     features: str | None = None
@@ -26,12 +28,23 @@ class MergingConfig(Settings):
     def max_span(self) -> int:
         return self.codebooks if self.pooling == "shared" else 8
 
+    def check_rate(self, rate: float, frame_rate: float) -> None:
+        """Refuse a token rate that spans of a backbone's frames cannot give."""
+        lowest = frame_rate / self.max_span
+        if self.pooling == "none" and not math.isclose(rate, frame_rate):
+            raise InputError("this codec keeps every frame; for other rates use mimi-dfr")
+        if not lowest <= rate <= frame_rate:
+            raise InputError(
+                f"token_rate is {rate:g}; with spans of 1 to {self.max_span} frames "
+                f"the lowest is {lowest:g} and the highest {frame_rate:g}"
+            )
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.pooling == "shared" and (self.backbone != "mimi" or self.codebooks < 2):
             raise ValueError("shared codes need Mimi and 2 codebooks or more; try mimi-merge")
-        if self.pooling == "none" and (self.token_rate != 12.5 or self.selector):
-            raise ValueError("this codec keeps every frame; for other rates use mimi-dfr")
+        if self.pooling == "none" and self.selector:
+            raise ValueError("this codec keeps every frame; for a selector use mimi-merge")
         if self.selector is None and (self.pooling == "mean" or self.features):
             raise ValueError("span means and outside features need a selector")
         return self

@@ -22,7 +22,7 @@ def depths(durations: Tensor, codebooks: int) -> Tensor:
     return (codebooks + durations[token] - 1 - offset) // durations[token]
 
 
-class Choices:
+class CodeCandidates:
     """Each frame's best codes at each depth, and the error that they leave.
 
     Greedy residual quantization suits a full stack. A frame that stops early does better with a

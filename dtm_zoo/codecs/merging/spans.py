@@ -22,7 +22,7 @@ from dtm_zoo.tokens.space import TokenSpace
 
 
 @dataclass
-class Window:
+class EncodedChunk:
     """A stretch of a clip after the encoder. What it computes serves every way of cutting it."""
 
     config: MergingConfig
@@ -44,20 +44,20 @@ class Window:
         return Frames(self.backbone.features(self.latents), self.padded_wave)
 
     @cached_property
-    def choices(self) -> Any:
-        from dtm_zoo.codecs.merging.sharing import Choices
+    def candidates(self) -> Any:
+        from dtm_zoo.codecs.merging.sharing import CodeCandidates
 
-        return Choices(self.backbone, self.latents, self.config.codebooks)  # type: ignore[arg-type]
+        return CodeCandidates(self.backbone, self.latents, self.config.codebooks)  # type: ignore[arg-type]
 
     def quantize(self, starts: Starts) -> tuple[Tensor, Tensor]:
         """Codes [spans, codebooks] and durations [spans]."""
         durations = torch.tensor(np.diff(starts, append=len(self.latents))).to(self.latents.device)
         if self.config.pooling == "shared":
-            return self.choices.tokens(durations), durations
+            return self.candidates.tokens(durations), durations
         return self.backbone.quantize(self.latents, durations, self.config.codebooks), durations
 
 
-class Cutting:
+class Segmenter:
     """One clip's tokens so far, under the options of one call to `encode`."""
 
     def __init__(
@@ -80,16 +80,12 @@ class Cutting:
             raise InputError("a fixed-rate codec takes no selector or boundaries; use mimi-merge")
         # At the frame rate an unfinished last frame is kept too, as the backbone keeps it.
         self.keeps_all = self.rate == space.frame_rate and threshold is None and boundaries is None
-        lowest = space.frame_rate / config.max_span
-        if threshold is None and boundaries is None and self.rate < lowest:
-            raise InputError(
-                f"token_rate is {self.rate:g}; with spans of at most {config.max_span} frames "
-                f"the lowest is {lowest:g}"
-            )
+        if threshold is None and boundaries is None:
+            config.check_rate(self.rate, space.frame_rate)
         if self.selector is None and threshold is not None:
             raise InputError("a threshold needs a selector")
 
-    def _starts(self, window: Window, samples: int) -> Starts:
+    def _starts(self, window: EncodedChunk, samples: int) -> Starts:
         frames, longest = len(window.latents), self.config.max_span
         if self.keeps_all:
             return np.arange(frames)
@@ -101,10 +97,10 @@ class Cutting:
         count = token_budget(samples, self.space, self.rate) - len(self.durations)
         count = min(max(count, -(-frames // longest)), frames)
         if self.selector is None:
-            return window.choices.best_starts(window.padded_wave, count)
+            return window.candidates.best_starts(window.padded_wave, count)
         return select(self.selector, window.frames, num_tokens=count, max_span=longest)
 
-    def add(self, window: Window, samples: int) -> None:
+    def add(self, window: EncodedChunk, samples: int) -> None:
         """`samples` counts the clip up to this window's end."""
         codes, durations = window.quantize(self._starts(window, samples))
         self.codes += codes.tolist()

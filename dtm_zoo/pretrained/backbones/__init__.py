@@ -1,1 +1,1 @@
-"""Other people's 12.5 Hz codecs, behind the one interface that the merging codec needs."""
+"""Other people's low-rate codecs, behind the one interface that the merging codec needs."""

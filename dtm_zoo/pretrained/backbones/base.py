@@ -18,6 +18,10 @@ class Backbone(nn.Module):
     window: int
     """Frames that are cut into spans together. Longer audio gets a cut between windows."""
 
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.frame_samples
+
     def latents(self, blocks: Iterable[Wave]) -> Iterator[Tensor]:
         """Audio -> one latent for each frame begun, [frames, dim] at a time."""
         raise NotImplementedError

@@ -28,7 +28,7 @@ SENSEVOICE = "FunAudioLLM/SenseVoiceSmall"
 CONTEXT = 24
 
 
-class Flexi(Backbone):
+class FlexiCodecBackbone(Backbone):
     """SenseVoice attends to a whole clip, so long audio is heard in windows with context."""
 
     window = 375
@@ -44,7 +44,7 @@ class Flexi(Backbone):
         self.filterbank.frontend.dither = 0.0  # Or no two encodings would agree.
 
     @classmethod
-    def load(cls, name: str, **hub_options: Any) -> "Flexi":
+    def load(cls, name: str, **hub_options: Any) -> "FlexiCodecBackbone":
         """`name` is a Hub id, or a folder with the two files and a folder SenseVoiceSmall."""
         folder, sensevoice = Path(name), Path(name) / "SenseVoiceSmall"
         if not folder.is_dir():

@@ -19,6 +19,11 @@ class Grid(NamedTuple):
     hop: float
     first: float
 
+    @classmethod
+    def of_codec(cls, frame_rate: float) -> "Grid":
+        """Frames that tile the audio from its start."""
+        return cls(1 / frame_rate, 0.5 / frame_rate)
+
     def edges(self, starts: ArrayLike) -> NDArray[np.float64]:
         """The boundaries of spans: each start but the first lies between two frames."""
         return self.first + (np.asarray(starts)[1:] - 0.5) * self.hop
@@ -35,8 +40,8 @@ class Grid(NamedTuple):
         return features[low] * (1 - share) + features[high] * share
 
 
-CODEC_GRID = Grid(0.08, 0.04)
-"""12.5 Hz, as in FlexiCodec and Mimi."""
+CODEC_GRID = Grid.of_codec(12.5)
+"""The boundary study's grid."""
 
 
 class Encoder:

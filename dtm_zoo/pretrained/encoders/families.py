@@ -48,10 +48,10 @@ class Wav2Vec(Encoder):
 class MimiLatents(Encoder):
     """What Mimi's quantizer sees. It is causal, and runs piecewise by itself."""
 
-    grid, window = Grid(0.08, 0.04), 1 << 40
+    window = 1 << 40
 
     def __init__(self, mimi: Mimi) -> None:
-        self.mimi = mimi
+        self.mimi, self.grid = mimi, Grid.of_codec(mimi.frame_rate)
 
     def _layers(self, wave: Wave) -> Tensor:
         audio = resample(wave, RATE, self.mimi.sample_rate)

@@ -5,6 +5,7 @@ from pathlib import Path
 from dtm_zoo.core import hub
 from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.pretrained.encoders.base import Encoder
+from dtm_zoo.pretrained.loading import load_model, loading
 
 WAV2VEC_TYPES = ("wav2vec2", "hubert", "wavlm")
 
@@ -13,16 +14,17 @@ def load_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Enco
     """Whisper, wav2vec 2.0, HuBERT, WavLM, Mimi or SenseVoice, by Hub id or folder."""
     if "sensevoice" in name.lower() or (Path(name) / "am.mvn").is_file():
         try:
-            from dtm_zoo.pretrained.encoders.sensevoice import FILES, SenseVoice
+            with loading(name):
+                from dtm_zoo.pretrained.encoders.sensevoice import FILES, SenseVoice
+
+                folder = Path(name) if Path(name).is_dir() else hub.download(name, "model", FILES)
+                return SenseVoice(folder, device)
         except ModuleNotFoundError:
             raise InputError(needs_extra(name, "funasr", "sensevoice")) from None
-        folder = Path(name) if Path(name).is_dir() else hub.download(name, "model", FILES)
-        return SenseVoice(folder, device)
 
     import transformers
 
     from dtm_zoo.pretrained.encoders import families
-    from dtm_zoo.pretrained.loading import load_model, loading
 
     with loading(name):
         kind = transformers.AutoConfig.from_pretrained(name).model_type
