@@ -7,12 +7,22 @@ import re
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlparse
 
+import yaml
+
 API = re.compile(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/(\w+)/([^/]+))?")
 FILE = re.compile(r"/(?:(dataset)s/)?([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 
 def sha(data):
     return hashlib.sha1(data).hexdigest()
+
+
+def card_faults(card):
+    """The values that the Hub would refuse for not being ids."""
+    metadata = yaml.safe_load(card.split("---\n")[1])
+    ids = [metadata.get("base_model", "none")]
+    ids += [r["dataset"]["type"] for m in metadata.get("model-index", []) for r in m["results"]]
+    return [one for one in ids if not re.fullmatch(r"([\w-]+/)?[\w.-]+", one, re.ASCII)]
 
 
 def handler(repos):
@@ -46,7 +56,8 @@ def handler(repos):
                 code = "RevisionNotFound" if repo in repos else "RepoNotFound"
                 return self.reply({}, 404, X_Error_Code=code)
             if action == "file":
-                data = files[match[4]]
+                if (data := files.get(match[4])) is None:
+                    return self.reply({}, 404, X_Error_Code="EntryNotFound")
                 return self.reply(data, ETag=sha(data), X_Repo_Commit=revision)
             if action == "tree":
                 rows = [{"path": p, "size": len(d), "oid": sha(d)} for p, d in files.items()]
@@ -57,11 +68,21 @@ def handler(repos):
 
         do_HEAD = do_GET
 
+        def do_PUT(self):
+            """Changes visibility, but silently not for a repository that is named locked."""
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            kind, name = API.match(self.path).group(1, 2)
+            if "locked" not in name:
+                private = asked.get("private", asked.get("visibility") == "private")
+                repos[kind, name]["private"] = private
+            self.reply({})
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             path, host = urlparse(self.path).path, f"http://{self.headers['Host']}"
             if path == "/api/validate-yaml":
-                return self.reply({})
+                errors = [{"message": one} for one in card_faults(json.loads(body)["content"])]
+                return self.reply({"errors": errors}, 400 if errors else 200)
             if path == "/api/repos/create":
                 asked = json.loads(body)
                 repo = asked.get("type") or "model", f"{asked['organization']}/{asked['name']}"

@@ -4,9 +4,12 @@ from stand_in_hub import client_environment, handler
 from support import SAMPLES, run, serving
 
 ONLINE = """
-import sys, pytest
+import sys, pytest, torch
+from pathlib import Path
 from dtm_zoo import DTMCodec
 from dtm_zoo import InputError
+from dtm_zoo.codecs.zoo.saving import publish_model, push_model
+from dtm_zoo.codecs.zoo.weights import save_weights
 from dtm_zoo.datasets import iter_tokens, load_tokens, publish_tokens, tokenize
 
 first, second = (DTMCodec.from_recipe("debug").eval() for _ in range(2))
@@ -21,6 +24,23 @@ for name, options in [("lab/absent", {}), ("lab/codec", {"revision": "v9"})]:
 first.push_to_hub("lab/open", private=False)
 with pytest.raises(InputError, match="is public"):
     second.push_to_hub("lab/open")
+
+for name in ("lab/later", "lab/locked"):
+    first.push_to_hub(name)
+second.push_to_hub("lab/later", private=False)
+with pytest.raises(InputError, match="could not be made public"):
+    second.push_to_hub("lab/locked", private=False)
+
+folder = Path("model")
+first.save_pretrained(folder)
+save_weights({"critic": torch.ones(1)}, folder / "discriminator.safetensors")
+card = (folder / "README.md").read_text()
+(folder / "README.md").write_text(card.replace("---", "---\\nbase_model: my model", 1))
+with pytest.raises(InputError, match="Invalid metadata.*my model"):
+    publish_model(folder, "lab/cited")
+(folder / "README.md").write_text(card + "\\nPlease cite us.\\n")
+publish_model(folder, "lab/cited")
+push_model(second.save_pretrained, "lab/cited", private=True, token=None)
 
 assert tokenize(sys.argv[1], "tokens", second).failed == 1
 publish_tokens("tokens", "lab/tokens")
@@ -46,8 +66,16 @@ def test_models_and_tokens_go_through_the_real_client(tmp_path):
     assert {name: repo["private"] for (_, name), repo in repos.items()} == {
         "lab/codec": True,
         "lab/open": False,
+        "lab/later": False,
+        "lab/locked": True,
+        "lab/cited": True,
         "lab/tokens": True,
     }
+    assert len(repos["model", "lab/locked"]["commits"]) == 2
+    _, before, after = repos["model", "lab/cited"]["commits"].values()
+    assert before.keys() - after.keys() == {"discriminator.safetensors"}
+    assert b"Please cite us." in after["README.md"]
+    assert online.stdout.strip().encode() in after["README.md"]
     assert len(repos["model", "lab/open"]["commits"]) == 2
     *_, files = repos["dataset", "lab/tokens"]["commits"].values()
     assert {name.rpartition(".")[2] for name in files} == {"md", "json", "parquet"}

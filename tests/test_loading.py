@@ -1,14 +1,20 @@
 import json
+import logging
+import random
 import shutil
 
+import numpy as np
 import pytest
 import torch
+import transformers
 from huggingface_hub import ModelCard
 from pystoi import stoi
 from safetensors.torch import load_file, save_file
 from support import RATE, ROOT
 
 from dtm_zoo import DTMCodec, InputError, Tokens, list_models, load
+from dtm_zoo.core.recipes import override, read_recipe
+from dtm_zoo.pretrained.loading import loading
 from dtm_zoo.speed.cases import changed_share
 
 
@@ -99,6 +105,49 @@ def test_recipes_refuse_unknown_keys_with_the_nearest(tmp_path):
     assert (config.width, config.hidden, config.norm_eps) == (16, 64, 0.001)
 
 
+def test_a_repeated_key_is_refused(tmp_path, saved):
+    for text in ("train: {steps: 2}\nloss: {}\ntrain: {seed: 7}", "train:\n  seed: 1\n  seed: 2"):
+        (tmp_path / "mine.yaml").write_text(text)
+        with pytest.raises(InputError, match=r"mine\.yaml: .*duplicate key"):
+            read_recipe(tmp_path / "mine.yaml")
+    with pytest.raises(InputError, match="given twice"):
+        load("mimi:codebooks=2,codebooks=4")
+    config = (saved / "config.json").read_text()
+    (saved / "config.json").write_text(config.replace("{", '{"tau": 2,', 1))
+    with pytest.raises(InputError, match="'tau' is given twice"):
+        load(saved)
+
+
+def test_overrides_keep_text_as_typed():
+    tree = {"a": {"kept": 1}}
+    for text in ("runs/take #2", "${HOME}/${x", "???", "C:\\exp: new", "*best", "no", "%a&b"):
+        assert override(tree, [f"a.b={text}"]) == {"a": {"kept": 1, "b": text}}
+    typed = ["a=1e-3", "b=[1, 2]", "c=null", "d=false", "e={f: -3}", "g='7'"]
+    assert list(override({}, typed).values()) == [0.001, [1, 2], None, False, {"f": -3}, "7"]
+    assert tree == {"a": {"kept": 1}}
+
+
+def test_loading_changes_no_global_state(tiny_mimi, capfd):
+    def state():
+        chatter, root = transformers.logging, logging.getLogger()
+        seeds = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        bars = chatter.is_progress_bar_enabled(), chatter.set_tqdm_hook(None)
+        logs = chatter.get_verbosity(), root.level, list(root.handlers)
+        return seeds, bars, logs, torch.get_num_threads()
+
+    transformers.logging.set_verbosity_warning()
+    before = state()
+    capfd.readouterr()
+    load("mimi", weights=str(tiny_mimi))
+    load("ffr-small")
+    with loading("a careless library"):
+        transformers.set_seed(1)
+        torch.set_num_threads(torch.get_num_threads() + 1)
+        logging.basicConfig(level=logging.DEBUG, force=True)
+    assert state() == before
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("name", ["vfr-ple-small", "ffr-small"])
 def test_a_released_name_keeps_its_tokens(name, speech):
     codec = DTMCodec.from_pretrained(name)
@@ -114,12 +163,12 @@ def test_zoo_models_are_small_and_their_cards_current(tmp_path):
     folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
     assert {folder.name for folder in folders} == {"vfr-ple-small", "ffr-small"}
     assert {folder.name for folder in folders} <= set(list_models())
+    for name in list_models():
+        write_card(shutil.copytree(ROOT / "hub" / name, tmp_path / name))
+        card = (ROOT / "hub" / name / "README.md").read_text()
+        assert (tmp_path / name / "README.md").read_text() == card
     for folder in folders:
         assert (folder / "model.safetensors").stat().st_size <= 16e6
-        write_card(shutil.copytree(folder, tmp_path / folder.name))
-        assert (tmp_path / folder.name / "README.md").read_text() == (
-            folder / "README.md"
-        ).read_text()
         card = ModelCard.load(folder / "README.md").data
         assert (card.license, card.model_name) == ("cc-by-4.0", folder.name)
         assert {"PESQ", "STOI", "WER"} <= {result.metric_type for result in card.eval_results}

@@ -12,8 +12,10 @@ from support import RATE, SAMPLES, cli, refused
 from dtm_zoo import InputError, Tokens, load
 from dtm_zoo.audio import read_audio, resample
 from dtm_zoo.codecs.merging.sharing import depths
+from dtm_zoo.codecs.zoo.saving import publish_model
 from dtm_zoo.datasets import iter_tokens, load_tokens
 from dtm_zoo.pretrained.backbones.mimi import Mimi
+from dtm_zoo.pretrained.encoders import load_encoder
 
 SAMPLE = SAMPLES / "austen-0880.flac"
 
@@ -197,3 +199,24 @@ def test_the_decoder_fine_tunes_and_keeps_the_token_space(tmp_path, tiny_mimi, c
     tokens = before.encode(SAMPLE)
     assert after.encode(SAMPLE) == tokens
     assert not torch.allclose(after.decode(tokens), before.decode(tokens), atol=1e-3)
+
+
+def test_an_export_keeps_its_options_and_refuses_a_changed_backbone(tmp_path, speech):
+    weights, folder = tiny_models.mimi(tmp_path / "my, mimi"), tmp_path / "model"
+    codec = load(f"mimi-merge:weights={weights},token_rate=5,selector=ple,codebooks=2")
+    codec.save_pretrained(folder)
+    assert load(folder).encode(speech, RATE) == codec.encode(speech, RATE)
+    assert load(folder, token_rate=4).name == codec.name.replace("token_rate=5", "token_rate=4")
+    assert "base_model" not in (folder / "README.md").read_text()
+    with pytest.raises(InputError, match="nobody else can load"):
+        publish_model(folder, "lab/codec")
+    tiny_models.mimi(weights, seed=1)
+    with pytest.raises(InputError, match="not the weights of mimi-merge"):
+        load(folder)
+
+
+def test_the_frame_rate_is_the_backbones(tmp_path, speech):
+    weights = str(tiny_models.mimi(tmp_path, sampling_rate=48_000))
+    assert load("mimi", weights=weights).nominal_token_rate == 25
+    assert len(load("mimi-merge", weights=weights, token_rate=20).encode(speech, RATE)) == 60
+    assert load_encoder(weights).grid.hop == 0.04

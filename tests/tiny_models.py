@@ -43,7 +43,7 @@ def qwen(folder):
     return folder
 
 
-def mimi(folder, seed=0):
+def mimi(folder, seed=0, **settings):
     torch.manual_seed(seed)
     config = transformers.MimiConfig(
         hidden_size=16,
@@ -60,6 +60,7 @@ def mimi(folder, seed=0):
         upsample_groups=16,
         sliding_window=50,
         layer_scale_initial_scale=1.0,
+        **settings,
     )
     model = transformers.MimiModel(config)
     for name, table in model.named_buffers():

@@ -17,7 +17,9 @@ import yaml
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import digest, read_lines, write_text
 
-RECORD = re.compile(r"^<!-- dtm-zoo keeps what you add\. It wrote: ([0-9a-f ]*) -->$", re.MULTILINE)
+RECORD = re.compile(
+    r"^<!-- dtm-zoo keeps what you add\. It wrote: ([0-9a-f ]*) -->\r?$", re.MULTILINE
+)
 UNRECORDED_SECTIONS = ("## Training\n", "## Scores on ", "## Limits\n", "## The fine-tuned decoder")
 """The generated sections of cards from version 0.1, which have no record."""
 log = logging.getLogger(__name__)
@@ -59,33 +61,44 @@ def _added_text(body: str, generated: Collection[str]) -> tuple[str, str]:
     return "".join(paragraphs[:first]), "".join(later)
 
 
-def _keep_copy(path: Path) -> None:
-    copies = (path.with_suffix(f".old{number or ''}.md") for number in count())
-    copy = next(copy for copy in copies if not copy.exists())
-    copy.write_bytes(path.read_bytes())
-    log.warning("%s: the earlier card is kept as %s", path, copy.name)
+def added_sections(body: str) -> list[str]:
+    """The sections that a person added to a card's Markdown, each with its heading."""
+    if record := RECORD.search(body):
+        body = "".join(_added_text(body, record[1].split()))
+    found = re.split(r"^(?=##+ )", body, flags=re.MULTILINE)[1:]
+    return [one for one in found if record or not one.startswith(UNRECORDED_SECTIONS)]
 
 
-def update_card(path: Path, card: str, always: Collection[str] = ()) -> None:
-    """Write a generated card over the last one, keeping a person's paragraphs and metadata.
+def set_aside(path: Path) -> None:
+    """Rename a card, if there is one, to the first free name like README.old.md."""
+    if path.is_file():
+        names = (path.with_suffix(f".old{number or ''}.md") for number in count())
+        kept = path.rename(next(name for name in names if not name.exists()))
+        log.warning("%s: the earlier card is kept as %s", path, kept.name)
+
+
+def has_record(card: str) -> bool:
+    """Whether `merge_card` can tell all of a person's text in it from the generated text."""
+    return bool(RECORD.search(card))
+
+
+def merge_card(old: str, new: str, origin: object, always: Collection[str] = ()) -> str:
+    """A newly generated card with the paragraphs and metadata that a person gave the old one.
 
     Args:
-        path: The README.md. One without a record keeps its added sections and metadata, and a
-            copy of all of it stays beside the new card.
-        card: From `render_card`.
+        old: The stored card, or "". One without a record keeps its metadata and added sections.
+        new: From `render_card`.
+        origin: The card's name, for errors.
         always: Metadata keys that must match the files, such as a dataset's `configs`. They are
             replaced even if a person edited them.
     """
-    metadata, body = _split(card, path)
-    old_metadata, old_body = read_card(path)
+    metadata, body = _split(new, origin)
+    old_metadata, old_body = _split(old.replace("\r\n", "\n"), origin)
     if record := RECORD.search(old_body):
         generated = record[1].split()
         above, below = _added_text(old_body, generated)
     else:
-        generated, sections = [], re.split(r"^(?=## )", old_body, flags=re.MULTILINE)[1:]
-        above, below = "", "".join(s for s in sections if not s.startswith(UNRECORDED_SECTIONS))
-        if old_body.strip():
-            _keep_copy(path)
+        generated, above, below = [], "", "".join(added_sections(old_body))
     edited = {
         key: value
         for key, value in old_metadata.items()
@@ -95,4 +108,13 @@ def update_card(path: Path, card: str, always: Collection[str] = ()) -> None:
     header = yaml.safe_dump(metadata | edited, sort_keys=False, allow_unicode=True)
     note = f"<!-- dtm-zoo keeps what you add. It wrote: {marks} -->"
     parts = [f"---\n{header}---", above, body, note, below]
-    write_text(path, "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n")
+    return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
+
+
+def update_card(path: Path, card: str, always: Collection[str] = ()) -> None:
+    """Write `card` through `merge_card`. An old card without a record is also set aside."""
+    old = "".join(read_lines(path)) if path.is_file() else ""
+    merged = merge_card(old, card, path, always)
+    if old and not has_record(old):
+        set_aside(path)
+    write_text(path, merged)

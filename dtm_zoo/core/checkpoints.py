@@ -3,6 +3,8 @@
 import io
 import logging
 import pickle
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,10 @@ from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import atomic, remove_scratch
 
 FORMAT_VERSION = 1
+DAMAGE = (
+    *(RuntimeError, EOFError, OSError, ValueError),
+    *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
+)
 log = logging.getLogger(__name__)
 
 
@@ -32,17 +38,37 @@ def save_checkpoint(expdir: Path, state: dict[str, Any], keep: int) -> None:
         old.unlink()
 
 
+def _read(path: Path) -> dict[str, Any] | None:
+    """None if the file is damaged. It is a zip archive, whose checksums `torch.load` ignores."""
+    with path.open("rb") as file:
+        try:
+            if zipfile.ZipFile(file).testzip():
+                return None
+            file.seek(0)
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except DAMAGE:
+            return None
+    refuse_newer(path, "checkpoint", state["format_version"], FORMAT_VERSION)
+    return state
+
+
 def load_checkpoint(expdir: Path) -> dict[str, Any] | None:
     """The newest checkpoint that is whole; None if there are none at all."""
     paths = _paths(expdir)
     for path in paths:
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            log.warning("%s: damaged, so it is ignored", path)
-            continue
-        refuse_newer(path, "checkpoint", state["format_version"], FORMAT_VERSION)
-        return state
+        if state := _read(path):
+            return state
+        log.warning("%s: damaged, so it is ignored", path)
     if paths:
         raise InputError(f"{paths[0].parent}: every checkpoint is damaged; delete them to restart")
     return None
+
+
+def verify_checkpoints(expdir: Path) -> str:
+    """One line that counts a run's checkpoints, or an InputError that names the damaged ones."""
+    paths = _paths(expdir)
+    if damaged := ", ".join(path.name for path in paths if not _read(path)):
+        raise InputError(f"{paths[0].parent}: damaged: {damaged}")
+    if not paths:
+        raise InputError(f"{expdir}: no checkpoint here")
+    return f"{expdir}: {len(paths)} checkpoint(s), all whole"

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,8 +68,14 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(values := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{path}: the key '{key}' is given twice")
+        return values
+
     try:
-        return json.loads("".join(read_lines(path)))
+        return json.loads("".join(read_lines(path)), object_pairs_hook=mapping)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
 

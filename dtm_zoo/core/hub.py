@@ -1,5 +1,7 @@
 """The Hugging Face Hub: downloads and uploads whose failures read as one line."""
 
+import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +16,29 @@ def _explained(subject: str) -> Iterator[None]:
 
     try:
         yield
-    except (errors.HFValidationError, errors.HTTPError, errors.LocalEntryNotFoundError) as e:
+    except InputError:
+        raise
+    except (ValueError, errors.HTTPError, errors.LocalEntryNotFoundError) as e:
         cause = " ".join(str(e).split())
         raise InputError(f"{subject}: {cause}") from e
+
+
+def is_repo_id(name: str) -> bool:
+    """Whether `name` has the form org/name, and is no local path."""
+    return bool(re.fullmatch(r"[\w-]+/[\w.-]+", name, re.ASCII)) and not Path(name).exists()
+
+
+def read_file(repo_id: str, kind: str, name: str, token: str | None = None) -> bytes | None:
+    """A repository's file as it is now; None if there is no such repository or file."""
+    from huggingface_hub import HfApi
+
+    api = HfApi(token=token)
+    with _explained(repo_id), tempfile.TemporaryDirectory() as cache:
+        if not api.file_exists(repo_id, name, repo_type=kind):
+            return None
+        return Path(
+            api.hf_hub_download(repo_id, name, repo_type=kind, cache_dir=cache)
+        ).read_bytes()
 
 
 def download(repo_id: str, kind: str, patterns: Sequence[str], **options: Any) -> Path:
@@ -38,18 +60,26 @@ def upload(
     *,
     private: bool,
     token: str | None = None,
-    replace: str | None = None,
+    replace: str | list[str] | None = None,
 ) -> str:
-    """Commit the files that match `patterns`, deleting others that match `replace`."""
+    """Commit the files that match `patterns`, deleting others that match `replace`.
+
+    Nothing is uploaded unless the repository is as visible as `private` asks. A private one is
+    made public on request; a public one is never made private, since others may depend on it.
+    """
     from huggingface_hub import HfApi
 
     api = HfApi(token=token)
     with _explained(f"{repo_id}: the upload failed"):
         repo_id = api.create_repo(repo_id, repo_type=kind, private=private, exist_ok=True).repo_id
-        if private and not api.repo_info(repo_id, repo_type=kind).private:
+        if not private and api.repo_info(repo_id, repo_type=kind).private:
+            api.update_repo_settings(repo_id, repo_type=kind, private=False)
+        if bool(api.repo_info(repo_id, repo_type=kind).private) != private:
             raise InputError(
                 f"{repo_id}: this repository is public; to publish there, say so "
                 "with --public or private=False"
+                if private
+                else f"{repo_id}: this repository is private, and could not be made public"
             )
         commit = api.upload_folder(
             repo_id=repo_id,

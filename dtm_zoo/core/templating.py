@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import yaml
 
-from dtm_zoo.core.files import HUB
+from dtm_zoo.core.files import HUB, public_name
 
 
 class Verbatim(str):
@@ -34,7 +34,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["code_block"] = _code_block
+    environment.filters |= {"code_block": _code_block, "public_name": public_name}
     return environment
 
 

@@ -112,3 +112,8 @@ def read(path: Path) -> Contents:
         header = file.read(HEADER_BYTES)
         _check_start(header, str(path))
         return unpack(header + file.read(), str(path))
+
+
+def verify(path: Path) -> str:
+    """One line that describes a whole file, or an InputError that says what is wrong with it."""
+    return f"{path}: {len(read(path).codes)} tokens, all whole"

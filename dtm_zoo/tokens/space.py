@@ -41,3 +41,7 @@ class TokenSpace(Settings):
 
     def timing_bits(self, frames: int) -> int:
         return 0 if self.stride else frames
+
+    def bitrate(self, token_rate: float) -> float:
+        """Bits a second at `token_rate` tokens a second, timing included."""
+        return token_rate * self.content_bits(1) + (0 if self.stride else self.frame_rate)

@@ -21,6 +21,7 @@ from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.core.files import public_name
 from dtm_zoo.nn.piecewise import pieces
 from dtm_zoo.pretrained.backbones.base import Backbone
+from dtm_zoo.pretrained.loading import loading
 from dtm_zoo.selectors import Frames
 from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.tokens.sequence import Tokens
@@ -31,14 +32,16 @@ DECODE_TOKENS, TOKEN_CONTEXT = 1024, 32
 
 def _load_backbone(config: MergingConfig, **hub_options: Any) -> Backbone:
     try:
-        if config.backbone == "mimi":
-            from dtm_zoo.pretrained.backbones.mimi import Mimi
+        with loading(config.weights):
+            if config.backbone == "mimi":
+                from dtm_zoo.pretrained.backbones.mimi import Mimi
 
-            return Mimi.load(config.weights, **hub_options)
-        from dtm_zoo.pretrained.backbones.flexicodec import FlexiCodecBackbone
+                return Mimi.load(config.weights, config.revision, **hub_options)
+            from dtm_zoo.pretrained.backbones.flexicodec import FlexiCodecBackbone
+
+            return FlexiCodecBackbone.load(config.weights, config.revision, **hub_options)
     except ModuleNotFoundError as error:
         raise InputError(needs_extra(config.backbone, error.name, config.backbone)) from None
-    return FlexiCodecBackbone.load(config.weights, **hub_options)
 
 
 class MergingCodec(Codec):
@@ -65,21 +68,23 @@ class MergingCodec(Codec):
         **options: Any,
     ) -> Self:
         """`options` are keys of `MergingConfig`; `hub_options` go to the backbone's download."""
-        info = catalog.read_info(folder)
-        assert isinstance(info, catalog.MergingInfo)
-        config = MergingConfig.parse(info.merging.model_dump() | options, info.name)
+        stored = catalog.read_info(folder)
+        assert isinstance(stored, catalog.MergingInfo)
+        info = stored.with_options(options)
+        config = info.merging
         with torch.inference_mode(False):
             backbone = _load_backbone(config, **hub_options)
             if config.pooling == "none" and "token_rate" not in options:
                 config = config.model_copy(update={"token_rate": backbone.frame_rate})
             codec = cls(config, backbone)
-            codec.name, codec.history = catalog.spec(info.name, options), info.history
-            if info.history:
-                if codec.info.backbone_fingerprint != info.backbone_fingerprint:
-                    raise InputError(
-                        f"{folder}: its decoder was tuned for other {config.weights} weights"
-                    )
-                load_weights(codec.backbone.decoder, folder / catalog.WEIGHTS)
+            codec.name, codec.history = info.name, info.history
+            if info.backbone_fingerprint not in (None, codec._fingerprint):
+                raise InputError(
+                    f"{config.weights}: damaged, or not the weights of {stored.name}: their "
+                    f"fingerprint is {codec._fingerprint}, not {info.backbone_fingerprint}"
+                )
+            if info.has_weights:
+                load_weights(backbone.decoder, folder / catalog.WEIGHTS)
             codec.place(device, dtype)
         return codec
 

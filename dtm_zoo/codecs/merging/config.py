@@ -15,6 +15,8 @@ class MergingConfig(Settings):
     backbone: Literal["mimi", "flexicodec"]
     weights: str
     """The backbone's Hub id or folder."""
+    revision: str | None = None
+    """Of the backbone on the Hub. Kyutai's Mimi is pinned to one by default."""
     pooling: Literal["none", "mean", "shared"]
     """Keep every frame; quantize each span's mean; or divide a token's codes among its frames."""
     codebooks: PositiveInt = 8

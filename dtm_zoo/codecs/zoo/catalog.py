@@ -4,7 +4,7 @@ import os
 import re
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, PositiveFloat
 
@@ -20,6 +20,7 @@ from dtm_zoo.tokens.space import TokenSpace
 DEFAULT_MODEL = "vfr-ple-small"
 CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 DISCRIMINATOR, SCORES = "discriminator.safetensors", "scores.json"
+FILES = (CONFIG, WEIGHTS, DISCRIMINATOR, SCORES, CARD)
 FORMAT_VERSION = 1
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
@@ -43,7 +44,19 @@ class ModelInfo(Settings):
 
     @property
     def token_rate(self) -> float:
-        return self.model.token_rate
+        return self.options.token_rate or self.model.token_rate
+
+    @property
+    def bitrate(self) -> float:
+        return self.space.bitrate(self.token_rate)
+
+    @property
+    def has_weights(self) -> bool:
+        return True
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        chosen = Selection.parse(self.options.model_dump() | options, self.name)
+        return self.model_copy(update={"name": spec(self.name, options), "options": chosen})
 
 
 class MergingInfo(Settings):
@@ -80,19 +93,41 @@ class MergingInfo(Settings):
     def token_rate(self) -> float:
         return self.merging.token_rate
 
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.history)
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        """With other backbone weights, the token space is unknown until they are loaded."""
+        config = MergingConfig.parse(self.merging.model_dump() | options, self.name)
+        update: dict[str, Any] = {"name": spec(self.name, options), "merging": config}
+        same = (config.weights, config.revision) == (self.merging.weights, self.merging.revision)
+        if not (same or self.has_weights):
+            update["backbone_fingerprint"] = None
+        return self.model_copy(update=update)
+
+
+Info = ModelInfo | MergingInfo
+
 
 def spec(name: str, options: dict[str, Any]) -> str:
-    """`name:key=value,...`."""
-    pairs = ",".join(f"{key}={public_name(str(value))}" for key, value in sorted(options.items()))
-    return f"{name}{',' if '=' in name else ':'}{pairs}" if pairs else name
+    """`name:key=value,...`, for a name that may have options already."""
+    bare, earlier = parse_spec(name)
+    merged = sorted((earlier | options).items())
+    pairs = ",".join(f"{key}={public_name(str(value))}" for key, value in merged)
+    return f"{bare}:{pairs}" if pairs else name
 
 
 def parse_spec(model: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], dict[str, Any]]:
+    """A model and the options after its name. A value may hold commas, as a path may."""
     match = isinstance(model, str) and re.fullmatch(r"(.+?):([\w-]+=.*)", model)
-    if not match or Path(model).exists():
+    if not match or os.path.exists(model):  # noqa: PTH110 (Path.exists raises on a long name)
         return model, {}
-    pairs = (pair.partition("=") for pair in match[2].split(","))
-    return match[1], {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
+    pairs = [pair.partition("=") for pair in re.split(r",(?=\s*[\w-]+\s*=)", match[2])]
+    options = {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
+    if len(options) < len(pairs):
+        raise InputError(f"{model}: an option is given twice")
+    return match[1], options
 
 
 def list_models() -> list[str]:
@@ -104,7 +139,7 @@ def is_bundled(name: str) -> bool:
     return name in list_models()
 
 
-def read_info(folder: Path) -> ModelInfo | MergingInfo:
+def read_info(folder: Path) -> Info:
     path = folder / CONFIG
     if not path.is_file():
         raise InputError(f"{folder}: {CONFIG} is missing")
@@ -124,9 +159,10 @@ def read_dtm_info(folder: Path) -> ModelInfo:
 
 
 def weights_digest(folder: Path) -> str:
-    """Unlike the fingerprint, this covers the decoder and tau too."""
+    """Unlike the fingerprint, this covers the decoder, tau and the options too."""
     info, weights = read_info(folder), folder / WEIGHTS
     decisive = repr(info.tau) if isinstance(info, ModelInfo) else info.space.fingerprint
+    decisive += spec("", parse_spec(info.name)[1])
     return digest(decisive, weights.read_bytes() if weights.is_file() else b"")
 
 
@@ -157,7 +193,18 @@ def find_model(
             + ", ".join(list_models())
         )
     if isinstance(model, str) and name.count("/") == 1 and not name.startswith((".", "/", "~")):
-        return download(name, "model", files, **hub_options)
+        return download(name, "model", (*files, CARD), **hub_options)
     nearest = get_close_matches(name, list_models(), n=1)
     hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
     raise InputError(f"{name}: not a bundled model, a folder or a Hub id (org/name){hint}")
+
+
+def describe(model: str | os.PathLike[str]) -> Info:
+    """The config of anything that `load` takes, options applied. No weights are fetched."""
+    model, options = parse_spec(model)
+    options = {key: value for key, value in options.items() if key not in ("device", "dtype")}
+    hub_options = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
+    info = read_info(find_model(model, (CONFIG,), **hub_options)).with_options(options)
+    if isinstance(info, MergingInfo) and info.backbone_fingerprint:
+        info.merging.check_rate(info.token_rate, info.space.frame_rate)
+    return info

@@ -5,9 +5,10 @@ Its own forward pass takes no boundaries, so this calls its parts in the same or
 
 import contextlib
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +26,18 @@ from dtm_zoo.pretrained.backbones.base import Backbone
 
 CONFIG, WEIGHTS = "12hz_v1_half_config.yaml", "12hz_v1_half.safetensors"
 SENSEVOICE = "FunAudioLLM/SenseVoiceSmall"
+SENSEVOICE_FILES = ("*.json", "*.yaml", "*.m*", "*.pt")
 CONTEXT = 24
+
+
+@contextlib.contextmanager
+def _without_requirements(folder: Path) -> Iterator[str]:
+    """Links to a model's files. funasr would run pip on a requirements.txt among them."""
+    with tempfile.TemporaryDirectory() as view:
+        for path in folder.iterdir():
+            if path.name.lower() != "requirements.txt":
+                Path(view, path.name).symlink_to(path.absolute())
+        yield view
 
 
 class FlexiCodecBackbone(Backbone):
@@ -44,15 +56,21 @@ class FlexiCodecBackbone(Backbone):
         self.filterbank.frontend.dither = 0.0  # Or no two encodings would agree.
 
     @classmethod
-    def load(cls, name: str, **hub_options: Any) -> "FlexiCodecBackbone":
+    def load(cls, name: str, revision: str | None = None, **hub_options: Any) -> Self:
         """`name` is a Hub id, or a folder with the two files and a folder SenseVoiceSmall."""
         folder, sensevoice = Path(name), Path(name) / "SenseVoiceSmall"
         if not folder.is_dir():
-            folder = hub.download(name, "model", (CONFIG, WEIGHTS), **hub_options)
-            sensevoice = hub.download(SENSEVOICE, "model", ("*.json", "*.yaml", "*.m*", "*.pt"))
+            folder = hub.download(
+                name, "model", (CONFIG, WEIGHTS), revision=revision, **hub_options
+            )
+            sensevoice = hub.download(SENSEVOICE, "model", SENSEVOICE_FILES, **hub_options)
         config = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))["model"]
-        config |= {"semantic_model_path": str(sensevoice), "semantic_model_type": "sensevoice"}
-        with contextlib.redirect_stdout(sys.stderr):
+        with (
+            _without_requirements(sensevoice) as view,
+            contextlib.redirect_stdout(sys.stderr),
+            torch.random.fork_rng(range(torch.cuda.device_count())),  # funasr seeds every GPU.
+        ):
+            config |= {"semantic_model_path": view, "semantic_model_type": "sensevoice"}
             model = FlexiCodec(**config)
         absent = model.load_state_dict(load_file(folder / WEIGHTS), strict=False).missing_keys
         if missing := [key for key in absent if not key.startswith("semantic_m")]:

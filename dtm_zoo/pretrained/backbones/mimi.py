@@ -16,6 +16,8 @@ from dtm_zoo.pretrained.backbones import seanet
 from dtm_zoo.pretrained.backbones.base import Backbone
 from dtm_zoo.pretrained.loading import load_model
 
+PINNED = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
+"""The weights define a token space, so a new upload must not change them."""
 CONV_STEPS, CONV_CONTEXT, DECODER_CONTEXT = 64, 6, 10
 """In steps of 25 Hz. Mimi is causal, and short pieces keep its convolutions in the cache."""
 ATTENTION_STEPS = 256
@@ -58,7 +60,8 @@ class Mimi(Backbone):
                 module.__class__ = Linear
 
     @classmethod
-    def load(cls, name: str, **hub_options: Any) -> "Mimi":
+    def load(cls, name: str, revision: str | None = None, **hub_options: Any) -> "Mimi":
+        hub_options["revision"] = revision or PINNED.get(name)
         return cls(load_model(transformers.MimiModel, name, dtype="float32", **hub_options))
 
     def latents(self, blocks: Iterable[Wave]) -> Iterator[Tensor]:

@@ -24,10 +24,11 @@ def load_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Enco
 
     import transformers
 
+    from dtm_zoo.pretrained.backbones.mimi import PINNED
     from dtm_zoo.pretrained.encoders import families
 
     with loading(name):
-        kind = transformers.AutoConfig.from_pretrained(name).model_type
+        kind = transformers.AutoConfig.from_pretrained(name, revision=PINNED.get(name)).model_type
         if kind not in ("whisper", "mimi", *WAV2VEC_TYPES):
             raise InputError(f"{name}: the time grid of a '{kind}' model is not known")
         if kind == "mimi":
