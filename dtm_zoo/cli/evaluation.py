@@ -1,6 +1,7 @@
 """Commands that score codecs."""
 
 import re
+import runpy
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from dtm_zoo.cli.options import (
     AudioRoot,
     Device,
     Dtype,
+    Force,
     Jobs,
     Limit,
     Model,
@@ -55,6 +57,12 @@ def codec_systems(specs: list[str], device: str, dtype: str) -> list["CodecSyste
     return systems
 
 
+def _exit_if_skipped(count: int) -> None:
+    if count:
+        print(f"dtm-zoo: {count} bad file(s) were skipped", file=sys.stderr)
+        raise typer.Exit(BAD_FILES_STATUS)
+
+
 @app.command()
 def evaluate(
     source: Source,
@@ -77,29 +85,47 @@ def evaluate(
     card: Annotated[
         bool, Option("--card", help="Write the scores into the first model's folder and card.")
     ] = False,
+    stability: Annotated[
+        int, Option(min=0, help="Measure the tokens' stability on this many utterances.")
+    ] = 20,
+    plugin: Annotated[Path | None, Option(help="A Python file that registers judges.")] = None,
     limit: Limit = None,
     jobs: Jobs = 2,
     device: Device = "auto",
     dtype: Dtype = "float32",
-    judge_dtype: Annotated[str, Option(help="bfloat16 is faster.")] = "float32",
+    judge_dtype: Annotated[str, Option(help="bfloat16 speeds up asr and wavlm.")] = "float32",
     audio_root: AudioRoot = None,
     allow_pipes: AllowPipes = False,
+    force: Force = False,
 ) -> None:
     """Reconstruct a corpus, score it beside the originals, and write a report. Resumes."""
     from dtm_zoo.codecs.zoo.card import add_scores
+    from dtm_zoo.core.overwriting import claim_folder
     from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.originals import VERDICTS, originals_only
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.evaluation import outputs, scoring, systems
+    from dtm_zoo.evaluation.contamination import contamination
     from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, JudgeOptions, load_judges
 
     specs = models or ([] if reconstructions else [catalog.DEFAULT_MODEL])
     if card and not (specs and Path(specs[0]).is_dir()):
-        raise InputError("--card needs a model folder as the first --model")
-    originals = list(read_source(source, audio_root=audio_root, allow_pipes=allow_pipes))
-    codecs = codec_systems(specs, device, dtype)
+        raise InputError("--card needs a model folder, without options, as the first --model")
+    if plugin:
+        runpy.run_path(str(plugin))
+    listed = read_source(source, audio_root=audio_root, allow_pipes=allow_pipes)
+    originals = originals_only(source, listed, reconstructions or [])
+    chosen, codecs = take(originals, limit), codec_systems(specs, device, dtype)
     if match_bitrate:
         systems.match_bitrates(codecs)
+    heard = {one.name: why for one in codecs if (why := contamination(one.codec, source, chosen))}
+    if card and codecs[0].options:
+        raise InputError("--card records a model at its own rate, which --match-bitrate changes")
+    if card and codecs[0].name in heard:
+        raise InputError(f"--card needs speech that is new to the model: {heard[codecs[0].name]}")
     folders = [systems.FolderSystem(name, originals) for name in reconstructions or []]
+    # Version 0.1 left no note in its folders, but it did leave its verdicts.
+    claim_folder(out_dir, "evaluate", outputs.OUTPUTS, force=force or (out_dir / VERDICTS).exists())
     options = JudgeOptions(choose_device(device), judge_dtype, language)
     loaded, absent = load_judges(judges or DEFAULT_JUDGES, options)
     for name, reason in absent.items():
@@ -108,16 +134,13 @@ def evaluate(
         raise InputError("no judge could be loaded")
 
     compared: list[systems.System] = [systems.Originals(), *codecs, *folders]
-    results = scoring.score(take(originals, limit), compared, loaded, out_dir, jobs)
-    for table in outputs.write_outputs(results, absent, out_dir):
+    results = scoring.score(chosen, compared, loaded, out_dir, jobs, stability)
+    for table in outputs.write_outputs(results, absent, heard, out_dir):
         print(table.text(), end="\n\n")
     print(f"Report: {out_dir / 'report.html'}")
     if card:
-        test_set = Path(source).name.removesuffix(".jsonl")
-        add_scores(Path(specs[0]), test_set, outputs.card_scores(results, codecs[0].name))
-    if results.failures:
-        print(f"dtm-zoo: {len(results.failures)} bad file(s) were skipped", file=sys.stderr)
-        raise typer.Exit(BAD_FILES_STATUS)
+        add_scores(Path(specs[0]), source, outputs.card_scores(results, codecs[0].name))
+    _exit_if_skipped(len(results.failures))
 
 
 @app.command()
@@ -133,7 +156,9 @@ def probe(
     from dtm_zoo.evaluation.probe import probe
 
     codec = load(model, device=choose_device(device))
-    print(probe(codec, list(read_source(train)), list(read_source(test))).text())
+    table, skipped = probe(codec, list(read_source(train)), list(read_source(test)))
+    print(table.text())
+    _exit_if_skipped(skipped)
 
 
 @app.command()
@@ -147,13 +172,15 @@ def mushra(
 ) -> None:
     """Write a blind listening test for webMUSHRA."""
     from dtm_zoo.corpus import read_source
+    from dtm_zoo.corpus.originals import originals_only
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.evaluation.mushra import export_mushra
     from dtm_zoo.evaluation.systems import FolderSystem, System
 
-    originals = list(read_source(source))
+    originals = originals_only(source, read_source(source), reconstructions or [])
     systems: list[System] = [FolderSystem(name, originals) for name in reconstructions or []]
     systems += codec_systems(models or [catalog.DEFAULT_MODEL], device, "float32")
-    export_mushra(take(originals, limit), systems, out_dir)
+    skipped = export_mushra(take(originals, limit), systems, out_dir)
     print(f"Copy {out_dir / 'configs'} into webMUSHRA, and open ?config=dtm-zoo.yaml")
     print(f"Keep {out_dir / 'key.csv'} from the listeners")
+    _exit_if_skipped(skipped)

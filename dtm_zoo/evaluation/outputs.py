@@ -6,16 +6,25 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from dtm_zoo.audio import read_audio
-from dtm_zoo.core.files import kaldi_id, natural_name, write_json, write_text
+from dtm_zoo.core.files import kaldi_id, printable, write_json, write_text
 from dtm_zoo.evaluation import summary
-from dtm_zoo.evaluation.scoring import Results
-from dtm_zoo.evaluation.systems import ORIGINAL
+from dtm_zoo.evaluation.results import Results
+from dtm_zoo.evaluation.spool import Spool
+from dtm_zoo.evaluation.systems import ORIGINAL, audio_folder
 from dtm_zoo.evaluation.verdicts import RATE
 from dtm_zoo.report.bootstrap import INTERVALS
-from dtm_zoo.report.pages import Picture, Players, audio_url, plot_label, write_report
+from dtm_zoo.report.pages import (
+    PLAYER_SECONDS,
+    Picture,
+    Players,
+    audio_url,
+    plot_label,
+    write_report,
+)
 from dtm_zoo.report.tables import Table
 
+TABLES = ("scores", "differences", "tokens", "stability")
+OUTPUTS = ("report.html", "results.json", *(f"{name}.csv" for name in (*TABLES, "utterances")))
 LOWER_IS_BETTER = ("mel distance", "WER", "CER")
 
 
@@ -28,8 +37,11 @@ def _quality_plot(results: Results) -> Iterator[Picture]:
             curves.setdefault(name.partition("@")[0], []).append((rate.value, name))
     if not curves:
         return
-    figure = Figure((max(2.6 * len(shown), 6), 3.3), layout="constrained")
-    for axes, measure in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+    columns = min(len(shown), 3)
+    rows = -(-len(shown) // columns)
+    figure = Figure((max(3.1 * columns, 6), 0.6 + 2.7 * rows), layout="constrained")
+    for place, measure in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place)
         for label, points in curves.items():
             found = [
                 (x, y) for x, name in sorted(points) if (y := summary.mean(results, name, measure))
@@ -53,10 +65,12 @@ def _examples(results: Results) -> Iterator[Players]:
     for place, rank in sorted(places.items()):
         index = ranked[place]
         utterance = results.utterances[index]
-        urls = {ORIGINAL: audio_url(utterance.read(RATE), RATE)}
-        for name, outcome in results.systems.items():
-            if index in outcome.paths:
-                urls[name] = audio_url(read_audio(outcome.paths[index], RATE), RATE)
+        sources = {ORIGINAL: utterance.clip()} | {
+            name: found.paths[index]
+            for name, found in results.systems.items()
+            if index in found.paths
+        }
+        urls = {name: audio_url(Spool(x).head(PLAYER_SECONDS), RATE) for name, x in sources.items()}
         title = f"{rank} for {system}: {utterance.id}, {measure.label} {values[index]:.2f}"
         yield Players(title, urls, utterance.text or "")
 
@@ -65,19 +79,26 @@ def _write_wav_scp(results: Results, out: Path) -> None:
     """For VERSA and other Kaldi-style scorers."""
     for name, outcome in results.systems.items():
         lines = [
-            f"{kaldi_id(results.utterances[index].id)} {path.absolute()}\n"
+            f"{kaldi_id(results.utterances[index].id)} {printable(str(path.absolute()))}\n"
             for index, path in outcome.paths.items()
         ]
-        if lines:
-            write_text(out / "audio" / natural_name(name) / "wav.scp", "".join(sorted(lines)))
+        if name != ORIGINAL:
+            write_text(audio_folder(out, name) / "wav.scp", "".join(sorted(lines)))
 
 
-def write_outputs(results: Results, absent: dict[str, str], out: Path) -> list[Table]:
-    """Returns the tables that have rows."""
+def write_outputs(
+    results: Results, absent: dict[str, str], heard: dict[str, str], out: Path
+) -> list[Table]:
+    """Write every file, and return the tables that have rows.
+
+    `absent` says why a judge did not run, and `heard` how a system is known to have trained on
+    this speech.
+    """
     tables = {
-        "scores": summary.scores_table(results),
+        "scores": summary.scores_table(results, heard),
         "differences": summary.differences_table(results),
         "tokens": summary.tokens_table(results),
+        "stability": summary.stability_table(results),
         "not_measured": Table("Not measured", ["judge", "why"], list(absent.items())),
         "not_scored": summary.coverage_table(results),
         "outliers": summary.outliers_table(results),
@@ -85,7 +106,7 @@ def write_outputs(results: Results, absent: dict[str, str], out: Path) -> list[T
     document = {name: table.records() for name, table in tables.items()}
     judges = {measure.label: measure.judge for measure in summary.measures(results)}
     write_json(out / "results.json", {"judges": judges, **document, "bad_files": results.failures})
-    for name in ("scores", "differences", "tokens"):
+    for name in TABLES:
         tables[name].write_csv(out / f"{name}.csv")
     summary.utterances_table(results).write_csv(out / "utterances.csv")
     _write_wav_scp(results, out)

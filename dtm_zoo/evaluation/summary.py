@@ -4,12 +4,14 @@ from collections import Counter
 from itertools import combinations
 from typing import NamedTuple
 
-from dtm_zoo.evaluation.scoring import TOKEN_MEASURES, TOKENS, Results
+from dtm_zoo.evaluation.results import STABILITY, TOKEN_MEASURES, TOKENS, Results
+from dtm_zoo.evaluation.stability import STABILITY_MEASURES
 from dtm_zoo.evaluation.systems import ORIGINAL
 from dtm_zoo.report.bootstrap import INTERVALS, Estimate, paired, pooled, resampling_groups
 from dtm_zoo.report.tables import Cell, Table
 
 EQUAL_BITRATE = 0.01
+HEARD = "NOT A FAIR TEST"
 
 
 class Measure(NamedTuple):
@@ -49,17 +51,18 @@ def difference(results: Results, system: str, other: str, measure: Measure) -> E
     return paired([ours[i] for i in both], [theirs[i] for i in both], _groups(results, both))
 
 
-def scores_table(results: Results) -> Table:
+def scores_table(results: Results, heard: dict[str, str]) -> Table:
     shown = [BITRATE, *measures(results)]
+    columns = ["system", *(measure.label for measure in shown), *([HEARD] if heard else [])]
     rows: list[list[Cell]] = [
-        [system, *(mean(results, system, measure) for measure in shown)]
-        for system in results.systems
+        [name, *(mean(results, name, m) for m in shown), *([heard.get(name)] if heard else [])]
+        for name in results.systems
     ]
     judges = "; ".join(
         f"{' and '.join(judge.measures)} by {judge.name}" for judge in results.judges
     )
     title = f"Scores on {len(results.utterances)} utterances"
-    return Table(title, ["system", *(m.label for m in shown)], rows, f"{judges}. {INTERVALS}")
+    return Table(title, columns, rows, f"{judges}. {INTERVALS}")
 
 
 def _bitrates(results: Results, system: str, other: str) -> str:
@@ -91,9 +94,24 @@ def tokens_table(results: Results) -> Table:
             rows.append([system, *(rate and rate.value for rate in rates), *lengths, *codes])
     columns = ["system", *TOKEN_MEASURES, "mean span", "99% span", "longest span"]
     note = (
-        "Spans are in frames. Use and perplexity are of the first codebook, on these tokens only."
+        "Ids are those of a language model, in the fused layout. Spans are in frames. Use and "
+        "perplexity are of the first codebook, on these tokens only."
     )
     return Table("Tokens", [*columns, "codes used %", "perplexity"], rows, note)
+
+
+def stability_table(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for system, found in results.systems.items():
+        if count := len(found.counts(STABILITY, STABILITY_MEASURES[0])):
+            means = (mean(results, system, Measure(STABILITY, n, n)) for n in STABILITY_MEASURES)
+            rows.append([system, count, *means])
+    note = (
+        "In percent of tokens, for the first codebook: the edit distance to the codes of a changed "
+        "copy (lower is steadier), and the tokens that are unchanged 2 s after the first 0.2 s "
+        "are trimmed (higher is steadier)."
+    )
+    return Table("Stability", ["system", "utterances", *STABILITY_MEASURES], rows, note)
 
 
 def coverage_table(results: Results) -> Table:

@@ -2,20 +2,21 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from dtm_zoo.audio import Clip, Wave, read_audio, write_audio
+from dtm_zoo.audio import Clip, Wave, write_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.weights import fingerprint
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import digest, natural_name
 from dtm_zoo.corpus import Utterance, read_source
+from dtm_zoo.corpus.originals import RECONSTRUCTIONS, originals_only
+from dtm_zoo.evaluation.spool import Spool
 from dtm_zoo.evaluation.verdicts import RATE
 from dtm_zoo.tokens.sequence import Tokens
 
@@ -24,7 +25,7 @@ ORIGINAL = "original"
 
 
 class Reconstruction(NamedTuple):
-    wave: Wave
+    audio: Spool
     path: Path | None = None
     tokens: Tokens | None = None
 
@@ -32,30 +33,41 @@ class Reconstruction(NamedTuple):
 class System(Protocol):
     name: str
 
-    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
-        """The utterance at 16 kHz, as long as `reference`. Files may be kept under `out`."""
+    def reconstruct(self, utterance: Utterance, reference: Spool, out: Path) -> Reconstruction:
+        """The utterance, about as long as `reference`. Files may be kept under `out`."""
 
 
 def by_name(systems: Sequence[System]) -> dict[str, System]:
-    for name, count in Counter(system.name for system in systems).items():
+    for name, count in Counter(natural_name(system.name) for system in systems).items():
         if count > 1:
             raise InputError(f"{name}: {count} systems have this name")
     return {system.name: system for system in systems}
 
 
-def _fitted(wave: Wave, reference: Wave, name: object) -> Wave:
-    missing = len(reference) - len(wave)
-    if abs(missing) > LENGTH_SLACK_SECONDS * RATE:
+def _file_name(text: str) -> str:
+    """A harmless name that any file system takes. Distinct texts get distinct names."""
+    name = natural_name(text).encode()[-100:].decode(errors="ignore").lstrip(".")
+    return name if name == text else f"{name}-{digest(text)[:8]}"
+
+
+def audio_folder(out: Path, system: str) -> Path:
+    name = natural_name(system)
+    return out / RECONSTRUCTIONS / (name if len(name.encode()) < 256 else _file_name(system))
+
+
+def _fitting(source: Clip | Path, reference: Spool, name: object) -> Spool:
+    audio = Spool(source)
+    if abs(len(reference) - len(audio)) > LENGTH_SLACK_SECONDS * RATE:
         raise InputError(
-            f"{name}: lasts {len(wave) / RATE:.2f} s, its original {len(reference) / RATE:.2f} s"
+            f"{name}: lasts {len(audio) / RATE:.2f} s, its original {len(reference) / RATE:.2f} s"
         )
-    return np.pad(wave, (0, max(missing, 0)))[: len(reference)]
+    return audio
 
 
 class Originals:
     name = ORIGINAL
 
-    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
+    def reconstruct(self, utterance: Utterance, reference: Spool, out: Path) -> Reconstruction:
         return Reconstruction(reference)
 
 
@@ -75,22 +87,39 @@ class CodecSystem:
         return fingerprint(self.codec.space.fingerprint, self.codec.state_dict().items())
 
     @property
-    def _identity(self) -> str:
+    def identity(self) -> str:
+        """A digest of all that decides the tokens and the sound."""
         settings = json.dumps([self.codec.settings, self.options], sort_keys=True)
-        return digest(settings, self._weights)
+        return digest(settings, repr(getattr(self.codec, "config", "")), self._weights)
 
-    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
+    def encode(self, waves: list[Wave]) -> list[Tokens]:
+        return self.codec.encode(waves, RATE, **self.options)
+
+    def reconstruct(self, utterance: Utterance, reference: Spool, out: Path) -> Reconstruction:
         tokens = self.encoder(utterance) if self.encoder else None
-        key = digest(self._identity, reference.tobytes(), tokens.to_bytes() if tokens else "")
-        stem = f"{natural_name(utterance.id)[-80:]}.{key}"
-        folder = out / "audio" / natural_name(self.name)
-        audio, packed = folder / f"{stem}.flac", folder / f"{stem}.dtm"
-        if not (audio.is_file() and packed.is_file()):
-            tokens = tokens or self.codec.encode(utterance.clip(), **self.options)
-            write_audio(audio, self.codec.decode_stream(tokens), self.codec.sample_rate)
-            tokens.save(packed)
-        wave = _fitted(read_audio(audio, RATE), reference, audio)
-        return Reconstruction(wave, audio, Tokens.load(packed))
+        key = digest(self.identity, reference.digest, tokens.to_bytes() if tokens else "")
+        audio = audio_folder(out, self.name) / f"{_file_name(utterance.id)}.{key}.flac"
+        packed = audio.with_suffix(".dtm")
+
+        def stored() -> Reconstruction:
+            return Reconstruction(_fitting(audio, reference, audio), audio, Tokens.load(packed))
+
+        with suppress(InputError, FileNotFoundError):  # What is missing or damaged is made anew.
+            return stored()
+        tokens = tokens or self.codec.encode(utterance.clip(), **self.options)
+        write_audio(audio, self.codec.decode_stream(tokens), self.codec.sample_rate)
+        tokens.save(packed)
+        return stored()
+
+    def remove_superseded(self, current: Iterable[Path]) -> None:
+        """Delete the files that other audio or weights left under these utterances' names."""
+        kept = set(current)
+        names = {path.name.rsplit(".", 2)[0] for path in kept}
+        for folder in {path.parent for path in kept}:
+            for path in set(folder.glob(f"*.{'[0-9a-f]' * 16}.flac")) - kept:
+                if path.name.rsplit(".", 2)[0] in names:
+                    path.with_suffix(".dtm").unlink(missing_ok=True)
+                    path.unlink()
 
 
 def _by_short_name(utterances: Sequence[Utterance]) -> dict[str, Utterance]:
@@ -109,18 +138,19 @@ class FolderSystem:
 
     def __init__(self, source: str, originals: Sequence[Utterance]) -> None:
         self.name = source
-        listed = list(read_source(source))
+        listed = originals_only(source, read_source(source))
         theirs, ours = _by_short_name(listed), _by_short_name(originals)
         self.by_id = {one.id: theirs[name] for name, one in ours.items() if name in theirs}
         self.by_id |= {one.id: one for one in listed}
 
-    def reconstruct(self, utterance: Utterance, reference: Wave, out: Path) -> Reconstruction:
+    def reconstruct(self, utterance: Utterance, reference: Spool, out: Path) -> Reconstruction:
         found = self.by_id.get(utterance.id)
         if found is None:
             raise InputError(f"{self.name}: has no reconstruction named for {utterance.id} alone")
         clip = found.clip()
-        path = clip.source if isinstance(clip.source, Path) else None
-        return Reconstruction(_fitted(read_audio(clip, RATE), reference, clip.name), path)
+        whole = not clip.start and clip.end is None and clip.channel is None
+        path = clip.source if whole and isinstance(clip.source, Path) else None
+        return Reconstruction(_fitting(clip, reference, clip.name), path)
 
 
 def match_bitrates(systems: list[CodecSystem]) -> None:

@@ -10,7 +10,6 @@ import pystoi
 from dtm_zoo.audio import Wave
 
 RATE = 16_000
-PESQ_WHOLE_SECONDS, PESQ_WINDOW_SECONDS = 40, 20
 
 
 class Verdict(TypedDict, total=False):
@@ -19,35 +18,26 @@ class Verdict(TypedDict, total=False):
     unscored: str
     """In place of counts: why there are none."""
     heard: str
+    """A recogniser's transcript."""
 
 
 def mean_of(measure: str, value: float) -> Verdict:
+    """The verdict of a measure that is averaged over utterances."""
     if not np.isfinite(value):
         return {"unscored": "the score is not finite"}
     return {"counts": {measure: (float(value), 1)}}
 
 
-def windows(wave: Wave, seconds: float) -> list[Wave]:
-    """Equal parts of at most `seconds`."""
-    return np.array_split(wave, -(-len(wave) // round(seconds * RATE)))
-
-
 def score_pesq(reference: Wave, wave: Wave) -> Verdict:
-    """Its C code overruns a table of 50 utterances, so long audio is scored in windows."""
-    whole = len(reference) <= PESQ_WHOLE_SECONDS * RATE
-    seconds = PESQ_WHOLE_SECONDS if whole else PESQ_WINDOW_SECONDS
-    scores, reason = [], "no speech in the original"
-    for clean, made in zip(windows(reference, seconds), windows(wave, seconds), strict=True):
-        if not clean.any():
-            continue
-        try:
-            # Silence in place of speech must score badly, not drop out of the mean.
-            scores.append(pesq.pesq(RATE, clean, made, "wb") if made.any() else 1.0)
-        except pesq.BufferTooShortError:
-            reason = "too short"
-        except (pesq.PesqError, ValueError):
-            pass
-    return mean_of("PESQ", float(np.mean(scores))) if scores else {"unscored": reason}
+    if not reference.any():
+        return {"unscored": "no speech in the original"}
+    try:
+        # Silence in place of speech must score badly, not drop out of the mean.
+        return mean_of("PESQ", pesq.pesq(RATE, reference, wave, "wb") if wave.any() else 1.0)
+    except pesq.BufferTooShortError:
+        return {"unscored": "too short"}
+    except (pesq.PesqError, ValueError):
+        return {"unscored": "no speech in the original"}
 
 
 def score_stoi(reference: Wave, wave: Wave) -> Verdict:

@@ -1,18 +1,31 @@
 """The one normaliser behind every word error rate, and the error counts."""
 
+from functools import cache
+
 import jiwer
 from transformers.models.whisper.english_normalizer import (
     BasicTextNormalizer,
     EnglishTextNormalizer,
 )
 
+from dtm_zoo.core.files import read_json
+from dtm_zoo.core.hub import download
+
+SPELLINGS_REPOSITORY, SPELLINGS_FILE = "openai/whisper-tiny", "normalizer.json"
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    """Whisper's map from British to American spellings, from its publisher."""
+    return read_json(download(SPELLINGS_REPOSITORY, "model", [SPELLINGS_FILE]) / SPELLINGS_FILE)
+
 
 class ErrorCounter:
-    """Whisper's normaliser on both sides: the English one also unifies numbers and contractions."""
+    """Whisper's normaliser on both sides: the English one also unifies numbers and spellings."""
 
     def __init__(self, language: str = "en") -> None:
         english = language == "en"
-        self.normalize = EnglishTextNormalizer({}) if english else BasicTextNormalizer()
+        self.normalize = EnglishTextNormalizer(_spellings()) if english else BasicTextNormalizer()
         self.description = f"Whisper's {'English' if english else 'basic'} text normaliser"
 
     def __call__(self, reference: str, hypothesis: str) -> dict[str, tuple[float, float]] | None:

@@ -17,7 +17,8 @@ from dtm_zoo.core.files import digest
 from dtm_zoo.core.journal import Journal
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.evaluation.judges import Judge
-from dtm_zoo.evaluation.scoring import Results, score
+from dtm_zoo.evaluation.results import Results
+from dtm_zoo.evaluation.scoring import score
 from dtm_zoo.evaluation.systems import CodecSystem, Originals
 from dtm_zoo.pretrained.encoders import CODEC_GRID
 from dtm_zoo.report.error_rates import ErrorCounter

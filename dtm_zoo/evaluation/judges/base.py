@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dtm_zoo.audio import Wave
 from dtm_zoo.core.files import public_name
 from dtm_zoo.evaluation.verdicts import Verdict
 from dtm_zoo.pretrained.loading import load_model
@@ -19,12 +20,13 @@ class Judge:
     Args:
         name: Printed beside its numbers.
         measures: The names of the numbers that it gives.
-        score: Takes the original and the reconstruction, float arrays of one length at 16 kHz,
-            and returns a `Verdict`.
-        reads_text: Whether `score` takes the transcript as a third argument.
+        score: Takes the original and the reconstruction, float arrays of one length at 16 kHz
+            and of at most 40 s, and returns a `Verdict`.
         in_worker: Whether `score` runs in a worker process, where a crash costs one verdict.
         identity: Whatever else decides its verdicts. Stored ones are reused only while the name
             and the identity stay the same.
+        count_errors: For a recogniser, whose verdicts hold only what it `heard`: compares the
+            transcript with that.
 
     Example:
         >>> Judge("peak level", ("peak",), lambda original, wave: mean_of("peak", wave.max()))
@@ -32,10 +34,10 @@ class Judge:
 
     name: str
     measures: tuple[str, ...]
-    score: Callable[..., Verdict]
-    reads_text: bool = False
+    score: Callable[[Wave, Wave], Verdict]
     in_worker: bool = False
     identity: str = ""
+    count_errors: Callable[[str, str], dict[str, tuple[float, float]] | None] | None = None
 
 
 @dataclass(frozen=True)

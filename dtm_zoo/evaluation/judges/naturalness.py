@@ -9,10 +9,10 @@ import torch
 from dtm_zoo.audio import Wave, read_audio
 from dtm_zoo.core.files import SAMPLE
 from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
-from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, windows
+from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of
 from dtm_zoo.pretrained.loading import loading
 
-DNSMOS_SECONDS, SQUIM_SECONDS = 9.01, 30
+DNSMOS_SECONDS = 9.01
 
 
 def _predictor(name: str, measure: str, rate_crops: Callable[[Wave], Iterable[float]]) -> Judge:
@@ -78,8 +78,7 @@ def squim_judge(model: torch.nn.Module, anchor: Wave) -> Judge:
     device = next(model.parameters()).device
 
     def rate_crops(wave: Wave) -> Iterable[float]:
-        for crop in windows(wave, SQUIM_SECONDS):
-            yield model(*(torch.tensor(x, device=device)[None] for x in (crop, anchor))).item()
+        yield model(*(torch.tensor(x, device=device)[None] for x in (wave, anchor))).item()
 
     return _predictor("torchaudio SQUIM_SUBJECTIVE", "naturalness", rate_crops)
 

@@ -17,17 +17,14 @@ from dtm_zoo.audio import Wave
 from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.core.files import public_name
 from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
-from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of, windows
+from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of
 from dtm_zoo.pretrained.loading import loading
-
-WINDOW_SECONDS = 30
 
 
 def _similarity(name: str, embed: Callable[[Wave], Tensor]) -> Judge:
     @lru_cache(2)  # Every system is compared with the same original.
     def voice(samples: bytes) -> Tensor:
-        parts = windows(np.frombuffer(samples, np.float32).copy(), WINDOW_SECONDS)
-        return torch.stack([embed(part).flatten().float() for part in parts]).mean(0)
+        return embed(np.frombuffer(samples, np.float32).copy()).flatten().float()
 
     def score(reference: Wave, wave: Wave) -> Verdict:
         if len(reference) < SHORTEST_SECONDS * RATE:

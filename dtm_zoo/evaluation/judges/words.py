@@ -6,10 +6,10 @@ import transformers
 from dtm_zoo.audio import Wave
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
-from dtm_zoo.evaluation.verdicts import RATE, Verdict, windows
+from dtm_zoo.evaluation.verdicts import RATE, Verdict
 from dtm_zoo.pretrained.loading import loading
 
-CTC_SECONDS, WHISPER_SECONDS = 60, 30
+WHISPER_SECONDS = 30
 
 
 def recognizer(options: JudgeOptions, name: str) -> Judge:
@@ -32,16 +32,14 @@ def recognizer(options: JudgeOptions, name: str) -> Judge:
         inputs = inputs.to(model.device, model.dtype)
         if not whisper:
             return processor.batch_decode(model(**inputs).logits.argmax(-1))[0]
-        ids = model.generate(**inputs, **prompt, max_new_tokens=min(16 + len(wave) // 1600, 400))
-        return processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
+        limit = min(16 + len(wave) // 1600, 400)
+        with loading(name):  # Or transformers would warn of Whisper's own config on every clip.
+            ids = model.generate(**inputs, **prompt, max_new_tokens=limit)
+            return processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
 
-    def score(reference: Wave, wave: Wave, text: str | None) -> Verdict:
-        if not text:
-            return {"unscored": "no transcript"}
-        parts = windows(wave, WHISPER_SECONDS if whisper else CTC_SECONDS)
-        heard = " ".join(map(transcribe, parts))
-        counts = count(text, heard)
-        return {"counts": counts, "heard": heard} if counts else {"unscored": "no transcript"}
+    def score(reference: Wave, wave: Wave) -> Verdict:
+        parts = np.array_split(wave, -(-len(wave) // (WHISPER_SECONDS * RATE)) if whisper else 1)
+        return {"heard": " ".join(map(transcribe, parts))}
 
     label = f"{options.label(name)}, {count.description}"
-    return Judge(label, ("WER", "CER"), score, reads_text=True, identity=language)
+    return Judge(label, ("WER", "CER"), score, identity=f"heard in {language}", count_errors=count)
