@@ -1,14 +1,16 @@
+import gzip
 import json
 import os
 import shutil
 
-import datasets
 import numpy as np
 import pytest
+import soundfile
 from support import RATE, SAMPLES, save_sphere
 
 from dtm_zoo import InputError
-from dtm_zoo.corpus import read_source
+from dtm_zoo.audio import Clip
+from dtm_zoo.corpus import Utterance, read_source, register_source, sources
 
 SAMPLE = SAMPLES / "austen-0880.flac"
 
@@ -71,7 +73,7 @@ def test_known_trees_bring_their_transcripts(tmp_path, speech):
 CLEAN = 'id,audio,text,speaker\n007,a/x.flac,"Café, ""ok""",01\nNA,a/y.flac,null,NA\n'
 ROWS = [("007", 'Café, "ok"', "01"), ("NA", "null", "NA")]
 NEMO = [
-    {"id": key, "audio_filepath": f"a/{name}.flac", "text": text, "speaker": who, "duration": 1.0}
+    {"id": key, "audio_filepath": f"a/{name}.flac", "text": text, "speaker": who, "duration": 3.0}
     for (key, text, who), name in zip(ROWS, "xy", strict=True)
 ]
 MANIFESTS = {
@@ -86,10 +88,12 @@ MANIFESTS = {
     "NA\ta/y.flac\tnull\tNA\n".encode("utf-16"),
     "raw.tsv": 'id\tpath\ttext\tspeaker\n007\ta/x.flac\tCafé, "ok"\t01\n'
     "NA\ta/y.flac\tnull\tNA\n".encode(),
-    "speechbrain.csv": 'ID,duration,wav,spk_id,wrd\n007,1.0,$data_root/a/x.flac,01,"Café, ""ok"""\n'
-    "NA,1.0,$data_root/a/y.flac,NA,null\n".encode(),
+    "speechbrain.csv": 'ID,duration,wav,spk_id,wrd\n007,2.9,$data_root/a/x.flac,01,"Café, ""ok"""\n'
+    "NA,2,$data_root/a/y.flac,NA,null\n".encode(),
     "nemo.json": "\n\n".join(map(json.dumps, NEMO)).encode(),
     "list.json": json.dumps(NEMO, indent=1).encode(),
+    "clean.csv.gz": gzip.compress(CLEAN.encode("utf-16")),
+    "nemo.jsonl.gz": gzip.compress("\n".join(map(json.dumps, NEMO)).encode()),
     "speechbrain.json": json.dumps(
         {
             key: {"wav": f"{{data_root}}/a/{name}.flac", "words": text, "spk_id": who}
@@ -119,6 +123,11 @@ def test_common_voice_keeps_its_quotes(tmp_path):
     [
         ("a.jsonl", '{"audio_filepath": "x.flac", "offset": 0.5, "duration": 1.25}'),
         ("a.csv", "audio;start;end\nx.flac;0,5;1,75"),
+        ("a.jsonl", '{"audio": "x.flac", "begin_time": 0.5, "end_time": 1.75}'),
+        ("a.csv", "audio,Start (ms),End (ms)\nx.flac,500,1750"),
+        ("a.csv", "audio,segment_start,segment_end\nx.flac,00:00:00.5,0:01.75"),
+        ("a.csv", "audio,start_sample,end_sample\nx.flac,8000,28000"),
+        ("a.csv", "audio,onset,offset\nx.flac,0.5,1.75"),
         ("a.csv", "ID,wav,start,stop\nu,x.flac,8000,28000"),
         ("a.json", '{"u": {"wav": {"file": "x.flac", "start": 8000, "stop": 28000}}}'),
     ],
@@ -162,8 +171,8 @@ def test_bad_rows_name_their_line_and_spare_the_rest(tmp_path):
     ("name", "content", "cause"),
     [
         ("m.csv", b"name,words\na,b\n", "no header line with an audio column"),
-        ("m.csv", CLEAN.encode("cp1252"), "save it as UTF-8"),
-        ("m.csv", b'audio,text\nx.flac,"open\ny.flac,b\n', "line 2: bad quoting"),
+        ("m.json", b'{"u": {"wav": "a"},\n"u": {"wav": "b"}}', "'u' is listed more than once"),
+        ("m.csv.gz", b"not gzip", "Not a gzipped file"),
         ("m.csv", b"audio,text\n", "holds no audio"),
         ("m.xlsx", b"PK", "save it as CSV"),
     ],
@@ -192,15 +201,162 @@ def test_kaldi_segments_and_pipes(tmp_path, speech):
     assert np.array_equal(second.read(RATE), speech[16000:])
 
 
-def test_hugging_face_datasets(tmp_path):
-    rows = {
-        "audio": [{"bytes": SAMPLE.read_bytes(), "path": None}] * 2,
-        "id": ["007", "NA"],
-        "text": ["a", "b"],
-        "speaker_id": [0, 19],
-    }
-    dataset = datasets.Dataset.from_dict(rows).cast_column("audio", datasets.Audio())
-    dataset.save_to_disk(tmp_path / "saved")
-    dataset.to_parquet(tmp_path / "repo" / "data" / "train-0.parquet")
-    for source in (dataset, tmp_path / "saved", tmp_path / "repo", *tmp_path.rglob("*.parquet")):
-        assert labels(source) == [("007", "a", "0"), ("NA", "b", "19")]
+def outcomes(source, **options):
+    """Each row's text, or its fault."""
+    found = []
+    for row in read_source(source, **options):
+        try:
+            row.read(RATE)
+            found.append(row.text)
+        except InputError as error:
+            found.append(f"fault: {error}")
+    return found
+
+
+def test_a_duration_alone_cuts_only_a_much_longer_file(tmp_path, speech):
+    place(tmp_path, "x.flac")
+    rows = [f"{n},x.flac,{seconds}" for n, seconds in enumerate([1.25, 1, 2.7, 2, 3, 2990, 0])]
+    (tmp_path / "m.csv").write_text("\n".join(["id,audio,duration", *rows]))
+    lengths = [len(row.read(RATE)) for row in read_source(tmp_path / "m.csv")]
+    assert lengths == [20_000, 16_000, *[len(speech)] * 5]
+
+
+def test_a_named_channel_is_the_one_that_is_read(tmp_path, speech):
+    sides = speech[:RATE], speech[RATE : 2 * RATE]
+    soundfile.write(tmp_path / "call.wav", np.stack(sides, 1), RATE, "FLOAT")
+    (tmp_path / "wav.scp").write_text("call call.wav\n")
+    (tmp_path / "segments").write_text("a call 0 1 0\nb call 0 1 1\n")
+    (tmp_path / "m.csv").write_text("audio,channel\ncall.wav,A\ncall.wav,B\n")
+    rows = [{"audio_filepath": "call.wav", "channel_selector": side} for side in (0, [1])]
+    (tmp_path / "m.json").write_text(json.dumps(rows))
+    for source in (tmp_path, tmp_path / "m.csv", tmp_path / "m.json"):
+        for row, side in zip(read_source(source), sides, strict=True):
+            assert np.array_equal(row.read(RATE), side)
+    (tmp_path / "m.csv").write_text("audio,channel\ncall.wav,Some Podcast\n")
+    (row,) = read_source(tmp_path / "m.csv")
+    assert row.columns == {"channel": "Some Podcast"}
+    assert np.allclose(row.read(RATE), np.mean(sides, 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "cause"),
+    [
+        ("m.csv", b'b,x.flac,"open', "line 3: bad quoting"),
+        ("m.csv", b"b,x.flac,caf\xe9", "save it as UTF-8"),
+        ("m.csv", b"b,~nobody-at-all/x.flac,t", "x.flac: No such file"),
+        ("m.csv", b"b," + b"x" * 300 + b"\\y.flac,t", "too long"),
+        ("m.jsonl", b'{"audio": "x.flac", "text": "a", "text": "b"}', "'text' is listed more"),
+        ("m.jsonl", b'{"audio": "x.flac", "text": "a", "Text": "b"}', "two columns are named"),
+        ("m.jsonl", b'{"audio": "x.flac", "text": "\\ud800"}', "save it as UTF-8"),
+        ("m.jsonl", b'{"audio": "x\\u0000.flac"}', "null"),
+        ("m.jsonl", b'{"audio": "x.flac", "start": 0, "offset": 1}', "disagree"),
+        ("m.jsonl", b'{"audio": "x.flac", "start_frame": 3}', "'start_frame' is ambiguous"),
+        ("m.jsonl", b'{"audio": "x.flac", "segments": [{"begin_time": 1}]}', "'segments'"),
+        ("m.jsonl", b'{"audio": "x.flac", "channel": 1}', "no channel 1"),
+        ("m.jsonl", b"[" * 100_000, "not valid JSON"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_one_bad_row_is_refused_by_name_between_good_ones(tmp_path, name, bad, cause):
+    place(tmp_path, "x.flac")
+    good = [json.dumps({"id": n, "audio": "x.flac", "text": n}).encode() for n in "ac"]
+    if name == "m.csv":
+        good = [b"id,audio,text\na,x.flac,a", b"c,x.flac,c"]
+    (tmp_path / name).write_bytes(b"\n".join([good[0], bad, good[1]]))
+    first, fault, last = outcomes(tmp_path / name)
+    assert (first, last) == ("a", "c")
+    assert fault.startswith("fault") and cause in fault
+
+
+def test_a_tsv_tells_a_quoted_line_break_from_stray_quotes(tmp_path):
+    place(tmp_path, *(f"{name}.flac" for name in "abcde"))
+    rows = ['"and ""mister""\n\njohn"', '"Open', 'shut."', '5" wide', '"never closed']
+    lines = [f"{name}.flac\t{text}" for name, text in zip("abcde", rows, strict=True)]
+    (tmp_path / "m.tsv").write_text("\n".join(["audio\ttext", *lines]))
+    assert outcomes(tmp_path / "m.tsv") == ['and "mister"\n\njohn', *rows[1:]]
+
+
+def test_a_tables_other_columns_get_the_type_that_all_their_cells_have(tmp_path):
+    (tmp_path / "m.csv").write_text(
+        "audio;Take;MOS;zip;title;ok\na.wav;1;3;01234;1.10;TRUE\nb.wav;;3,5;12345;two;false\n"
+    )
+    first, second = (row.columns for row in read_source(tmp_path / "m.csv"))
+    assert repr(first) == repr({"Take": 1, "MOS": 3.0, "zip": "01234", "title": "1.10", "ok": True})
+    assert second == {"Take": None, "MOS": 3.5, "zip": "12345", "title": "two", "ok": False}
+
+
+def test_metadata_files_and_json_sidecars_bring_their_transcripts(tmp_path):
+    place(tmp_path, "a.flac", "unlisted.flac", "dev/clips/b.flac", "more/c.flac", "more/d.flac")
+    for name, text in {
+        "metadata.csv": "file_name,transcription\na.flac,one\n",
+        "dev/metadata.jsonl": '{"file_name": "clips/b.flac", "sentence": "two", "speaker": 7}',
+        "more/metadata.csv": "reader,age\nann,30\n",
+        "more/c.json": '{"text": "three", "speaker": "ann", "dnsmos": 3.25}',
+        "more/d.flac.json": '{"text": "four", "segments": [{"start": 0}]}',
+    }.items():
+        (tmp_path / name).write_text(text)
+    assert labels(tmp_path) == [
+        ("a", "one", None),
+        ("unlisted", None, None),
+        ("dev/clips/b", "two", "7"),
+        ("more/c", "three", "ann"),
+        ("more/d", "four", None),
+    ]
+    (tmp_path / "more" / "metadata.csv").write_text("clip,transcript\nc,three\n")
+    assert "metadata.csv: no header line with an audio column" in outcomes(tmp_path)[3]
+
+
+def test_a_key_with_two_values_is_never_resolved_by_the_last(tmp_path):
+    place(tmp_path, "x.flac", "ls/19/7/19-7-0000.flac")
+    for name, text in {
+        "wav.scp": "r x.flac\ntwice x.flac\ntwice y.flac\n",
+        "segments": "a r 0 1\nb r 0 1\nc twice 0 1\n",
+        "text": "a one\nb same\na two\nb same\n",
+        "ls/19/7/19-7.trans.txt": "19-7-0000 A\n19-7-0000 B\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+    first, second, third = outcomes(tmp_path)
+    assert "text: 'a' is listed more than once" in first
+    assert second == "same"
+    assert "wav.scp: 'twice' is listed more than once" in third
+    assert "'19-7-0000' is listed more than once" in outcomes(tmp_path / "ls")[0]
+
+
+def test_kaldi_paths_start_where_the_recipe_runs(tmp_path, monkeypatch):
+    place(tmp_path, "s5/WAVE/a.flac")
+    for folder in (tmp_path / "s5/data/train", tmp_path / "elsewhere"):
+        folder.mkdir(parents=True)
+        (folder / "wav.scp").write_text("a WAVE/a.flac\nb cat WAVE/a.flac |\n")
+    assert len(labels(tmp_path / "s5/data/train", allow_pipes=True)) == 2
+    monkeypatch.chdir(tmp_path / "s5")
+    assert len(labels(tmp_path / "elsewhere", allow_pipes=True)) == 2
+    place(tmp_path, "elsewhere/WAVE/a.flac")
+    with pytest.raises(InputError, match="choose with --audio-root"):
+        labels(tmp_path / "elsewhere")
+
+
+def test_a_stamp_follows_the_audio_and_a_fingerprint_survives_a_copy(tmp_path):
+    place(tmp_path, "a.flac", "b.flac")
+    a, b = (Utterance("u", Clip(tmp_path / name)) for name in ("a.flac", "b.flac"))
+    assert a.stamp() == Utterance("v", a.audio, "other text").stamp() != b.stamp()
+    assert a.fingerprint() == b.fingerprint()
+    parts = [Clip(a.audio.source, **part) for part in ({"end": 1}, {"start": 1}, {"channel": 0})]
+    assert len({Utterance("u", clip).stamp() for clip in [a.audio, *parts]}) == 4
+    stamp, times = a.stamp(), (tmp_path / "a.flac").stat()
+    (tmp_path / "new").write_bytes(SAMPLE.read_bytes()[::-1])  # The same size, and then time.
+    os.utime((tmp_path / "new").replace(tmp_path / "a.flac"), ns=(0, times.st_mtime_ns))
+    assert a.stamp() != stamp
+    assert a.fingerprint() != b.fingerprint()
+
+
+def test_a_registered_source_is_read(tmp_path, request):
+    def read(path, options):
+        return [Utterance(name, Clip(path.parent / name)) for name in path.read_text().split()]
+
+    register_source("playlist", lambda path: path.suffix == ".m3u", read)
+    request.addfinalizer(lambda: sources.SOURCES.pop("playlist"))
+    place(tmp_path, "x.flac")
+    (tmp_path / "a.m3u").write_text("x.flac")
+    assert labels(tmp_path / "a.m3u") == [("x.flac", None, None)]
+    with pytest.raises(InputError, match="needs a new name"):
+        register_source("playlist", bool, read)

@@ -3,15 +3,18 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import read_lines
+from dtm_zoo.corpus.storage import format_suffix, text_lines
 
 DELIMITERS = ("\t", ",", ";", "|")
-TITLE_LINES = 50
+TITLE_LINES, MOST_LINES_A_CELL = 50, 1000
+Record = tuple[int, list[str], str | None]
+_SEPARATORS = re.compile(r"[\W_]+")
 csv.field_size_limit(1 << 24)
 
 
@@ -24,12 +27,14 @@ class Row(NamedTuple):
 
 def column_name(text: str) -> str:
     """`Audio File-Path`, `audioFilePath` and `audio_filepath` are one name."""
-    return re.sub(r"[\W_]+", "", text.lower())
+    return _SEPARATORS.sub("", text.lower())
 
 
 def parse_number(text: object) -> float:
     """Takes a decimal comma too, unless it could be a thousands separator."""
     written = str(text).strip()
+    if written.replace(".", "", 1).isdecimal() and len(written) < 100:
+        return float(written)
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", written):
         raise ValueError(f"'{written}' is ambiguous: write decimals with a point, and no separator")
     if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", written):
@@ -37,46 +42,135 @@ def parse_number(text: object) -> float:
     return float(written.replace(",", "."))
 
 
-def _split(lines: Iterator[str], delimiter: str, raw: bool) -> Iterator[tuple[int, list[str]]]:
-    """Tabs and bars usually come unquoted, so there a stray quote must not swallow later rows."""
-    if delimiter in ",;":
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        yield from ((reader.line_num, cells) for cells in reader)
-        return
+class _Lines:
+    """Numbered lines, of which those of an unfinished record can be put back."""
+
+    def __init__(self, lines: Iterator[str], number: int) -> None:
+        self._lines, self._returned, self.number = lines, deque[str](), number
+        self.taken: list[str] = []
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        line = self._returned.popleft() if self._returned else next(self._lines)
+        self.number += 1
+        self.taken.append(line)
+        return line
+
+    def keep_first(self) -> None:
+        self._returned.extendleft(reversed(self.taken[1:]))
+        self.number -= len(self.taken) - 1
+        del self.taken[1:]
+
+
+def _quoted(lines: _Lines, delimiter: str) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        lines.taken.clear()
+        number = lines.number + 1
+        try:
+            yield number, next(reader), None
+        except StopIteration:
+            return
+        except csv.Error as error:
+            lines.keep_first()
+            yield number, [], f"bad quoting ({error})"
+
+
+def _loosely_quoted(lines: _Lines, delimiter: str, width: int, raw: bool) -> Iterator[Record]:
+    """Tabs and bars often come unquoted, so there a stray quote must not swallow later rows."""
     cell = re.compile(rf'"((?:[^"]|"")*)"(?:[{delimiter}]|$)|([^{delimiter}]*)(?:[{delimiter}]|$)')
-    for number, line in enumerate(lines, 1):
-        line = line.rstrip("\n")
+    left_open = re.compile(r'"(?:[^"]|"")*')
+    for line in lines:
+        lines.taken[:] = [line]
+        number, line = lines.number, line.rstrip("\n")
         if raw or '"' not in line:
-            yield number, line.split(delimiter)
+            yield number, line.split(delimiter), None
+            continue
+        cells = [quoted.replace('""', '"') or plain for quoted, plain in cell.findall(line)]
+        if any(left_open.fullmatch(plain) for _, plain in cell.findall(line)):
+            more = itertools.chain([line + "\n"], itertools.islice(lines, MOST_LINES_A_CELL))
+            try:
+                joined = next(csv.reader(more, delimiter=delimiter, strict=True))
+            except csv.Error:
+                joined = []
+            full = [one for one in lines.taken if one.count(delimiter) >= width - 1]
+            if len(joined) == width and len(full) < 2:
+                cells = joined
+            else:
+                lines.keep_first()
+        yield number, cells, None
+
+
+class Table:
+    """A file's rows below the first line whose column names satisfy `is_header`."""
+
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> None:
+        self.path = path
+        for self._header_line, line in enumerate(
+            itertools.islice(text_lines(path), TITLE_LINES), 1
+        ):
+            self.delimiter = max(DELIMITERS, key=line.count)
+            if self.delimiter not in line:
+                self.delimiter = "\t" if format_suffix(path) == ".tsv" else ","
+            cells = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True), [])
+            self.header = [cell.strip() for cell in cells]
+            self.names = [column_name(cell) for cell in cells]
+            if is_header(self.names):
+                break
         else:
-            yield number, [q.replace('""', '"') or plain for q, plain in cell.findall(line)]
+            raise InputError(f"{path}: no header line with {wanted}")
+        if twice := [name for name in self.names if name and self.names.count(name) > 1]:
+            raise InputError(f"{path}: two columns are named '{twice[0]}'")
+
+    def __iter__(self) -> Iterator[Record]:
+        """Each row's line, a cell for each column, and its fault if it has one."""
+        body = itertools.islice(text_lines(self.path), self._header_line, None)
+        lines, width = _Lines(body, self._header_line), len(self.names)
+        if self.delimiter in ",;":
+            records = _quoted(lines, self.delimiter)
+        else:  # Common Voice never quotes, and its sentences may begin and end with quotes.
+            records = _loosely_quoted(lines, self.delimiter, width, raw="clientid" in self.names)
+        for number, cells, fault in records:
+            cells = [cell.strip() for cell in cells]
+            if any(cells[width:]):
+                fault = f"more cells than the header's {width}; quote cells with a separator"
+            cells = (cells + [""] * width)[:width]
+            if fault or (any(cells) and not self._is_header(cells)):
+                yield number, cells, fault
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return all(column_name(cell) == name for cell, name in zip(cells, self.names, strict=True))
+
+    def converters(self, columns: Collection[str]) -> dict[str, Callable[[str], Any]]:
+        """For each of `columns` whose every cell is a number or a truth value, its parser."""
+        point = "[.,]" if self.delimiter == ";" else r"\."
+        whole = r"-?(0|[1-9]\d{0,17})"  # A leading zero marks a code, not a number.
+        real = rf"{whole}|-?(0|[1-9]\d*)?{point}\d+([eE][+-]?\d\d?)?|-?\d[eE][+-]\d\d?"
+        kinds: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
+            (re.compile(whole), int),
+            (re.compile(real), lambda text: float(text.replace(",", "."))),
+            (re.compile("(?i)true|false"), lambda text: text.lower() == "true"),
+        ]
+        possible = {self.header.index(name): kinds for name in columns}
+        for _, cells, fault in self if possible else ():
+            for index, left in list(possible.items()):
+                if not fault and cells[index] and not left[0][0].fullmatch(cells[index]):
+                    possible[index] = [kind for kind in left if kind[0].fullmatch(cells[index])]
+                elif not fault and cells[index] and left is kinds:
+                    possible[index] = kinds[:2]
+                if not possible[index]:
+                    del possible[index]
+            if not possible:
+                break
+        return {self.header[index]: left[0][1] for index, left in possible.items()}
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
     """Rows below the first line whose column names satisfy `is_header`."""
-    lines = read_lines(path)
-    for skipped, line in enumerate(itertools.islice(lines, TITLE_LINES), 1):  # noqa: B007
-        delimiter = max(DELIMITERS, key=line.count)
-        if delimiter not in line:
-            delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
-        header = [column_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-        if is_header(header):
-            break
-    else:
-        raise InputError(f"{path}: no header line with {wanted}")
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise InputError(f"{path}: two columns are named '{twice[0]}'")
-
-    number = 0
-    try:
-        # Common Voice never quotes, and its sentences may begin and end with quotation marks.
-        for number, cells in _split(lines, delimiter, raw="clientid" in header):
-            cells = [cell.strip() for cell in cells]
-            named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            if any(cells[len(header) :]):
-                fault = f"more cells than the header's {len(header)}; quote cells with a separator"
-                yield Row(skipped + number, named, fault)
-            elif any(cells) and [column_name(cell) for cell in cells[: len(header)]] != header:
-                yield Row(skipped + number, named)
-    except csv.Error as error:
-        raise InputError(f"{path}: line {skipped + number + 1}: bad quoting ({error})") from None
+    table = Table(path, is_header, wanted)
+    for number, cells, fault in table:
+        if re.search("[\ud800-\udfff]", "".join(cells)):
+            fault = "the text is not UTF-8; save it as UTF-8"
+        yield Row(number, dict(zip(table.names, cells, strict=True)), fault)
