@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -10,27 +11,18 @@ from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
 from dtm_zoo.core.errors import InputError, needs_extra
 
 EXTRAS = {
-    "corpus": ("datasets", "pyarrow"),
-    "train": ("accelerate", "tensorboard", "torchaudio"),
-    "bench": ("psutil",),
-    "asr": ("peft",),
-    "lab": ("num2words", "pocketsphinx", "praatio"),
-    "eval": (
-        "distillmos",
-        "jiwer",
-        "librosa",
-        "loky",
-        "matplotlib",
-        "onnxruntime",
-        "pesq",
-        "pystoi",
-        "resemblyzer",
-        "scipy",
-        "sklearn",
-        "speechmos",
-        "transformers",
-    ),
+    "corpus": "braceexpand datasets fsspec pyarrow upath",
+    "s3": "s3fs",
+    "lhotse": "lhotse",
+    "ray": "ray",
+    "train": "accelerate tensorboard torchaudio",
+    "bench": "psutil",
+    "asr": "peft",
+    "lab": "num2words pocketsphinx praatio",
+    "eval": "distillmos jiwer librosa loky matplotlib onnxruntime pesq pystoi rapidfuzz "
+    "resemblyzer scipy sklearn speechmos transformers",
 }
+"""The extra that brings each module."""
 
 app = typer.Typer(
     help="Variable-frame-rate speech tokens.",
@@ -48,7 +40,9 @@ app.add_typer(asr.app, name="asr")
 def _explain(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError):
         package = (error.name or "").partition(".")[0]
-        extra = next((name for name, packages in EXTRAS.items() if package in packages), None)
+        extra = next(
+            (name for name, packages in EXTRAS.items() if package in packages.split()), None
+        )
         if extra is None:
             raise error
         command = sys.argv[1]  # An extra named after the command has all that it needs.
@@ -61,6 +55,7 @@ def _explain(error: Exception) -> str:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     log = logging.getLogger("dtm_zoo")
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
