@@ -1,8 +1,11 @@
 PYTHON ?= python3
 PEER ?= none
+# The newest Python that torch supports.
+NEWEST_PYTHON ?= python3.15
 BIN = .venv/bin
+NEWEST = $(CURDIR)/.venv/newest
 
-.PHONY: demo test lint test-gpu test-extras
+.PHONY: demo test lint test-newest test-gpu test-extras
 
 demo: .venv/.base
 	$(BIN)/dtm-zoo demo
@@ -14,6 +17,13 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# What a new user gets: the built wheel with today's dependencies, run outside the checkout.
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(NEWEST)
+	$(BIN)/uv build --quiet --wheel --python $(NEWEST) --out-dir $(NEWEST)/run
+	$(BIN)/uv pip install --quiet --python $(NEWEST) $(NEWEST)/run/*.whl
+	cd $(NEWEST)/run && ../bin/dtm-zoo demo
 
 # The CUDA kernels against the plain reference, then their speed. PEER=kyutai/mimi downloads the peer.
 test-gpu: .venv/.dev
@@ -29,6 +39,9 @@ test-extras:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
 
 .venv/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet -e .
