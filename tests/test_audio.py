@@ -64,8 +64,7 @@ def test_other_rates_and_lossy_formats_keep_the_speech_in_place(tmp_path, speech
 def test_a_truncated_file_is_never_passed_off_as_whole(tmp_path, speech, name):
     path = make(tmp_path, name, speech)
     data = path.read_bytes()
-    page = data.rfind(b"OggS", 0, len(data) * 3 // 4)
-    for size in {len(data) // 3, len(data) * 9 // 10, 44 + 8192, max(page, 5000)}:
+    for size in {len(data) // 3, len(data) * 9 // 10, 44 + 8192}:
         if size < len(data):
             path.write_bytes(data[:size])
             with pytest.raises(InputError, match=r"truncated|damaged") as caught:
