@@ -7,6 +7,7 @@ index. The speed of real reads is measured on CACHE, beside decoding its SOURCE 
 import itertools
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,11 +39,16 @@ def main(folder: Path, source: str | None = None, steps: int = 300) -> None:
     for recipe in ("vfr-ple", "vfr-ple-small"):
         measure("real cache", folder, recipe, steps)
     with tempfile.TemporaryDirectory() as name:
-        large, length = Path(name), 960 * 3600 * RATE // UTTERANCES
-        np.save(large / cache.ENDS, length * np.arange(1, UTTERANCES + 1))
+        large, length = Path(name), 960 * 3600 * RATE // UTTERANCES // cache.BLOCK * cache.BLOCK
+        ends, silence = length * np.arange(1, UTTERANCES + 1), zlib.crc32(bytes(2 * cache.BLOCK))
+        blocks = np.full(ends[-1] // cache.BLOCK, silence, np.uint32)
+        checksums = cache.Checksums(blocks, ends, np.full(UTTERANCES, -1))
+        np.save(large / cache.ENDS, ends)
+        np.savez(large / cache.CHECKSUMS, **checksums._asdict())
         with (large / cache.SAMPLES).open("wb") as file:
-            file.truncate(2 * length * UTTERANCES)
-        sizes = {"utterances": UTTERANCES, "samples": length * UTTERANCES}
+            file.truncate(2 * ends[-1])
+        sizes = {"utterances": UTTERANCES, "samples": int(ends[-1])}
+        sizes |= {"checksum": checksums.digest(ends)}
         write_json(large / cache.INDEX, cache.Cache(folder).info.model_dump() | sizes)
         measure("960 sparse hours", large, "vfr-ple", steps)
     if source:

@@ -22,8 +22,30 @@ parse_options() {
         case "$name" in
             stage | stop_stage | ngpu | nproc | nj | full_steps)
                 [[ "$value" =~ ^(0|[1-9][0-9]*)$ ]] || die "--$name needs a whole number, not '$value'" ;;
+            hf_public) [[ "$value" =~ ^(true|false)$ ]] || die "--$name needs true or false, not '$value'" ;;
         esac
         printf -v "$name" %s "$value"
+    done
+}
+
+# Splits the value of an option such as --train_args into the array `words`. Nothing is run or
+# expanded but a leading ~/. Quotes group where they open a word or a value; any other is text.
+split_words() {
+    local text="$1 " word= before=" " quoted="^('([^']*)'|\"([^\"]*)\")"
+    words=()
+    while [[ -n "$text" ]]; do
+        if [[ "$before" == [\ =] && "$text" =~ $quoted ]]; then
+            word+="${BASH_REMATCH[2]}${BASH_REMATCH[3]}" text="${text:${#BASH_REMATCH[0]}}" before==
+        elif [[ "$text" == [[:space:]]* ]]; then
+            [[ "$before" == " " ]] || words+=("$word")
+            word= text="${text:1}" before=" "
+        elif [[ "$before" == " " && "$text" == "~/"* ]]; then
+            word="$HOME" text="${text:1}" before=x
+        elif [[ "$text" == \\[\ \'\"]?* ]]; then
+            word+="${text:1:1}" text="${text:2}" before=x
+        else
+            before="${text:0:1}" word+="${text:0:1}" text="${text:1}"
+        fi
     done
 }
 
@@ -36,18 +58,27 @@ skipped=0
 trap 'exit $(($? ? $? : skipped))' EXIT
 dtm_zoo() { "$PYTHON" -m dtm_zoo "$@" || { local status=$?; ((status == 3)) || return $status; skipped=3; }; }
 
-gpus() { echo "${ngpu:-$( (nvidia-smi -L 2>/dev/null || true) | grep -c '^GPU' || true)}"; }
+# Sets $ngpu. Torch counts only the GPUs that it can use, and obeys CUDA_VISIBLE_DEVICES.
+count_gpus() {
+    [[ "$ngpu" != 0 && -z "${usable_gpus:-}" ]] || return 0
+    usable_gpus="$("$PYTHON" -c 'import torch; print(torch.cuda.device_count())')"
+    ngpu="${ngpu:-$usable_gpus}"
+    ((ngpu <= usable_gpus)) || die "--ngpu is $ngpu, but torch can use $usable_gpus here"
+}
 
 # Trains under `accelerate launch`. SIGTERM goes to the trainers, which save and exit.
 launch() {
-    local processes; processes="$(gpus)"
+    count_gpus
+    local processes="$ngpu"
     ((processes)) || { processes="$nproc"; set -- "$@" --cpu; }
     local flags=(--num_processes "$processes" --num_machines 1 --mixed_precision no --dynamo_backend no)
     # Despite its name, this option selects torchrun, which serves CPU processes too.
     ((processes == 1)) || flags+=(--multi_gpu)
+    split_words "$launch_args"
+    flags+=(${words[@]+"${words[@]}"})
     # Keep freed memory in the process: on a CPU, mapping it anew slows every step.
     MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=4294967296 \
-        "$PYTHON" -m accelerate.commands.accelerate_cli launch --quiet "${flags[@]}" $launch_args "$@" &
+        "$PYTHON" -m accelerate.commands.accelerate_cli launch --quiet "${flags[@]}" "$@" &
     local launcher=$! status=0
     trap 'pkill -TERM -P $launcher || kill $launcher; wait $launcher || true; exit 143' TERM INT
     wait $launcher || status=$?

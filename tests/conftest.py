@@ -10,6 +10,7 @@ import tiny_models
 import torch
 from hypothesis import settings
 from support import RATE, SAMPLES, cli
+from training_support import with_own_training_set
 
 from dtm_zoo import DTMCodec
 from dtm_zoo.audio import read_audio
@@ -78,7 +79,7 @@ def librispeech(tmp_path_factory, samples):
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory, librispeech):
     folder = tmp_path_factory.mktemp("data") / "train.cache"
-    cli("cache", librispeech / "train", folder)
+    cli("cache", with_own_training_set(librispeech, folder.with_name("tree")) / "train", folder)
     return folder
 
 

@@ -2,7 +2,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from support import RATE, ROOT, cli, curves, refused
+from support import RATE, cli, curves, refused
 
 from dtm_zoo import load
 from dtm_zoo.nn.stft import STFT
@@ -11,7 +11,7 @@ from dtm_zoo.training.teacher import TeacherConfig, TeacherLoss
 QUICK = ["train.batch_size=2", "train.crop_seconds=0.5", "train.compile=false", "train.steps=2"]
 QUICK += ["train.valid_utterances=1", "train.log_every=1", "train.precision=float32"]
 QUICK += ["train.init_from=vfr-ple-small", "optimizer.warmup_steps=0"]
-PHASE, HUB = "vfr-ple-small+decoder", ROOT / "hub" / "vfr-ple-small"
+PHASE = "vfr-ple-small+decoder"
 
 
 def test_the_phase_changes_the_decoder_and_no_token(tmp_path, job, librispeech, codec, speech):
@@ -20,9 +20,9 @@ def test_the_phase_changes_the_decoder_and_no_token(tmp_path, job, librispeech, 
     tuned, tokens = load(tmp_path / "model"), codec.encode(speech, RATE)
     assert tuned.encode(speech, RATE) == tokens
     assert not torch.equal(tuned.decode(tokens), codec.decode(tokens))
-    note = "a Whisper judge flatters"
-    cards = [(folder / "README.md").read_text() for folder in (tmp_path / "model", HUB)]
-    assert cards[0].count(note) == cards[1].count(note) + 1
+    assert "a Whisper judge flatters" in (tmp_path / "model" / "README.md").read_text()
+    assert (tuned.history[-1]["teacher"], tuned.history[-1]["init_from"]) == (True, "vfr-ple-small")
+    assert "license: cc-by-4.0" in (tmp_path / "model" / "README.md").read_text()
 
 
 def test_synthesis_lets_the_losses_hear_the_phase(tmp_path, job):

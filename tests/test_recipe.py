@@ -5,18 +5,27 @@ import shlex
 import signal
 import tarfile
 from http.server import BaseHTTPRequestHandler
+from statistics import fmean
 
 import datasets
+import pystoi
 import pytest
 import torch
 from stand_in_hub import client_environment, handler
-from support import ROOT, cli, free_port, refused, run, serving, started, wait_for
+from support import RATE, ROOT, cli, free_port, refused, run, serving, started, wait_for
+from training_support import with_own_training_set
 
 from dtm_zoo import load
+from dtm_zoo.audio import read_audio
 from dtm_zoo.core.checkpoints import load_checkpoint
 
 RUN = ROOT / "egs" / "librispeech" / "run.sh"
 SETS = ["--recipe", "debug", "--train-set", "train", "--valid_set=dev", "--test_sets", "test"]
+
+
+@pytest.fixture(scope="module")
+def librispeech(librispeech):
+    return with_own_training_set(librispeech, librispeech.with_name("for recipes"))
 
 
 def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech, tiny_qwen):
@@ -25,7 +34,7 @@ def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech, tiny
     options = [*SETS, "--datadir", librispeech, "--expdir", "the runs", "--ngpu", 0, "--nproc", 2]
     options += ["--train_args", "train.steps=4 'optimizer.betas=[0.5, 0.9]'", "--nj", 1]
     options += ["--launch_args", f"--main_process_ip 127.0.0.1 --main_process_port {free_port()}"]
-    options += ["--eval_args", "--judge pesq --judge stoi"]
+    options += ["--eval_args", "--judge stoi"]
     options += ["--asr_args", f"lm={tiny_qwen} steps=2 batch_size=1"]
     done = run(RUN, *options, "--stop_stage", 7, cwd=home)
     assert "WER %" in done.stdout
@@ -36,7 +45,10 @@ def test_every_stage_from_another_folder_with_spaces(tmp_path, librispeech, tiny
     exp = home / "the runs" / "debug"
     assert [(run["steps"], run["processes"]) for run in load(exp / "model").history] == [(4, 2)]
     _, scores = json.loads((exp / "scores/test/results.json").read_text())["scores"]
-    assert scores["PESQ"]["value"] > 1
+    codec, truths = load(exp / "model"), sorted((librispeech / "test").rglob("*.flac"))
+    pairs = [(read_audio(path, RATE), codec.decode(codec.encode(path)).numpy()) for path in truths]
+    expected = fmean(pystoi.stoi(truth, rebuilt, RATE) for truth, rebuilt in pairs)
+    assert scores["STOI"]["value"] == pytest.approx(expected, abs=0.005)
     assert f"{scores['STOI']['value']:.3f}" in done.stdout
     assert 100 < scores["total bps"]["value"] < 900
     assert "| STOI | pystoi |" in (exp / "model" / "README.md").read_text()
@@ -69,9 +81,9 @@ def test_the_twins_train_on_for_the_same_steps(tmp_path, librispeech):
     assert len(steps) == 1
 
 
-def test_sigterm_to_the_script_saves_and_stops(tmp_path, librispeech, cache):
+def test_sigterm_to_the_script_saves_and_stops(tmp_path, librispeech):
     cli("prepare", tmp_path / "data", "dev", "--datadir", librispeech)
-    (tmp_path / "data" / "train.cache").symlink_to(cache)
+    cli("cache", librispeech / "train", tmp_path / "data" / "train.cache")
     settings = "train.steps=100000 train.save_every=100000"
     options = [*SETS, "--expdir", tmp_path, "--ngpu", 0, "--train_args", settings]
     with started(RUN, "--stage", 3, *options) as process:
@@ -91,7 +103,79 @@ def test_a_stage_names_the_one_that_it_needs(tmp_path, stage, needed):
 def test_bad_options_are_refused():
     assert "unknown option --stop_stag" in run(RUN, "--stop-stag", 3, status=1).stderr
     assert "whole number" in run(RUN, "--stage", "three", status=1).stderr
+    assert "true or false" in run(RUN, "--hf_public", "yes", status=1).stderr
     assert "--hf_repo" in run(RUN, "--help").stdout
+
+
+@pytest.fixture
+def commands(tmp_path):
+    """Runs a script with a stand-in for Python that sees one GPU and notes its arguments."""
+    python, noted = tmp_path / "python", tmp_path / "noted"
+    python.write_text(
+        f'#!/bin/bash\nif [[ $1 == -c ]]; then echo 1; else printf "%s\\0" "$@" >>"{noted}"; fi\n'
+    )
+    python.chmod(0o755)
+    made = ["data/train.cache/cache.json", "data/dev.jsonl", "data/test.jsonl", "TEST/a"]
+    made += ["debug/model/config.json", "debug/tokens/README.md", "TRAIN/DR1/a", "mls_dutch/test/a"]
+    for name in made:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+
+    def call(script, *options, status=0):
+        noted.write_text("")
+        env = {"PYTHON": str(python), "HOME": "/home/me"}
+        done = run(script, "--expdir", tmp_path, *options, cwd=tmp_path, env=env, status=status)
+        return noted.read_text().split("\0") if status == 0 else done.stderr
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("script", "options"),
+    [
+        ("librispeech", [*SETS, "--stage", 3, "--stop_stage", 3, "--train_args"]),
+        ("librispeech", [*SETS, "--stage", 3, "--stop_stage", 3, "--launch_args"]),
+        ("librispeech", [*SETS, "--stage", 5, "--eval_args"]),
+        ("librispeech", [*SETS, "--stage", 7, "--asr_args"]),
+        ("mls", ["--datadir", ".", "--eval_args"]),
+        ("timit", ["--datadir", ".", "--alignments", "timit", "--study_args"]),
+    ],
+)
+def test_extra_arguments_are_text(tmp_path, commands, script, options):
+    typed = {
+        "a=model(1)": ["a=model(1)"],
+        "b=Anna's c=Bo's": ["b=Anna's", "c=Bo's"],
+        "$(touch marker) `id` $HOME *": ["$(touch", "marker)", "`id`", "$HOME", "*"],
+        """'d=[1, 2]' e="my model" my\\ dir ~/x""": [
+            "d=[1, 2]",
+            "e=my model",
+            "my dir",
+            "/home/me/x",
+        ],
+        shlex.join(["it's here", ""]): ["it's here", ""],
+    }
+    words = commands(ROOT / "egs" / script / "run.sh", *options, " \n".join(typed))
+    wanted, first = [word for group in typed.values() for word in group], words.index("a=model(1)")
+    assert words[first : first + len(wanted)] == wanted
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_process_starts_for_each_gpu_that_torch_can_use(commands):
+    stage = [*SETS, "--stage", 3, "--stop_stage", 3]
+    words = commands(RUN, *stage)
+    assert words[words.index("--num_processes") + 1] == "1"
+    assert "--cpu" not in words
+    assert "torch can use 1" in commands(RUN, *stage, "--ngpu", 2, status=1)
+
+
+def test_prepare_replaces_only_its_own_manifest(tmp_path, librispeech):
+    job = ["prepare", tmp_path, "dev", "--datadir", librispeech]
+    (tmp_path / "dev.jsonl").write_text('{"audio": "mine.wav"}\n')
+    assert "did not make it" in refused(*job)
+    assert "mine.wav" in (tmp_path / "dev.jsonl").read_text()
+    cli(*job, "--force")
+    cli(*job)
+    assert len((tmp_path / "dev.jsonl").read_text().splitlines()) == 3
 
 
 def mirror(librispeech, requests, corrupt=False):

@@ -1,3 +1,4 @@
+import itertools
 import math
 import os
 import random
@@ -6,15 +7,17 @@ import shutil
 import signal
 import sys
 import time
+from unittest import mock
 
-import numpy as np
 import pytest
 import torch
-from support import PROGRAM, RATE, ROOT, cli, curves, refused, run, started, two_processes, wait_for
+from accelerate import Accelerator
+from support import PROGRAM, ROOT, cli, curves, refused, run, started, two_processes, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dtm_zoo import DTMCodec, load
 from dtm_zoo.core.checkpoints import load_checkpoint
+from dtm_zoo.core.loop import Loop
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
 
@@ -183,22 +186,66 @@ def test_accumulation_gives_the_gradient_of_the_whole_batch(tmp_path, job):
     assert (moments[0] - moments[1]).norm() < 0.01 * moments[0].norm()
 
 
-def test_a_run_bounded_by_minutes_finishes_its_schedule(tmp_path, job):
-    settings = ["train.steps=1000000", "train.minutes=0.02", "train.validate_every=1000000"]
-    cli(*job(tmp_path, *settings, "train.save_every=1000000", "optimizer.decay=[0, 0.01]"))
+def test_a_run_bounded_by_minutes_follows_the_clock_across_a_pause(tmp_path, job, monkeypatch):
+    monkeypatch.setattr(Loop, "_clock", lambda _, ticks=itertools.count(): next(ticks))  # noqa: B008
+    settings = ["train.steps=1000000", "train.minutes=0.1", "optimizer.decay=[0, 1]"]
+    cli(*job(tmp_path, *settings, "--pause-at", 2))
+    cli(*job(tmp_path, *settings))
     state = load_checkpoint(tmp_path)
-    assert state["seconds"] >= 1.2
-    assert curves(tmp_path)["train/lr"][-1] == pytest.approx(1e-4) or state["step"] == 1
+    assert (state["step"], state["seconds"]) == (6, 6)
+    # One step of warm-up, then a straight line from 1e-3 towards 1e-4 at 6 seconds.
+    assert curves(tmp_path)["train/lr"] == pytest.approx([5e-4, 8.5e-4, 7e-4, 5.5e-4, 4e-4, 2.5e-4])
 
 
-def test_changed_and_unknown_settings_are_refused(tmp_path, job, unbroken, librispeech):
+def test_compiling_is_not_training_time(tmp_path, job):
+    def slow_compiler(graph, _):
+        if not slept:
+            slept.append(time.sleep(1))
+        return graph
+
+    slept, start = [], time.monotonic()
+    with torch.compiler.set_stance(force_backend=slow_compiler):
+        cli(*job(tmp_path, "train.compile=true", "train.steps=1"))
+    compiling = torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
+    assert slept
+    assert compiling > 1
+    assert load_checkpoint(tmp_path)["seconds"] < time.monotonic() - start - compiling
+
+
+def test_apples_gpu_is_left_alone(tmp_path, job, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with mock.patch("dtm_zoo.core.loop.Accelerator", wraps=Accelerator) as made:
+        cli(*(word for word in job(tmp_path, "train.steps=1") if word != "--cpu"))
+    assert made.call_args.kwargs["cpu"]
+
+
+def test_errors_name_their_cause(tmp_path, job, cache):
+    assert "nope: no such recipe" in refused("train", "nope")
+    line = refused("train", "vfr-ple-small", "--data", cache)
+    assert ("--valid" in line, "--data" in line) == (True, False)
+    for phase in ("decoder", "continued"):
+        line = refused(*job(tmp_path, recipe=f"vfr-ple-small+{phase}"))
+        assert f"+{phase} builds on a trained model" in line
+        assert line.endswith("train.init_from=vfr-ple-small")
+    assert "freeze_encoder builds on" in refused(*job(tmp_path, "train.freeze_encoder=true"))
+    transcriber = ROOT / "tests/data/transcriber-1"
+    assert "of a transcriber" in refused("export", transcriber, tmp_path / "out", "--dev", cache)
+
+
+def test_a_run_does_not_replace_the_users_recipe(tmp_path, job):
+    (tmp_path / "recipe.yaml").write_text("base: debug  # Mine.")
+    assert "would replace it" in refused(*job(tmp_path, recipe=tmp_path / "recipe.yaml"))
+    assert (tmp_path / "recipe.yaml").read_text() == "base: debug  # Mine."
+
+
+def test_changed_and_unknown_settings_are_refused(tmp_path, job, unbroken, librispeech, cache):
     line = refused(*job(unbroken, "optimizer.lr=0.5", "model.width=64"))
     assert "model.width: 32 -> 64; optimizer.lr: 0.001 -> 0.5" in line
     assert "nearest valid one is 'batch_size'" in refused(*job(tmp_path, "train.batchsize=2"))
     assert "nearest valid one is 'optimizer'" in refused(*job(tmp_path, "optimiser.lr=1"))
     assert "does not divide" in refused(*job(tmp_path, "train.accumulation=3"))
     assert "stage 2" in refused(*job(tmp_path, "--data", tmp_path))
-    assert "also in the training set" in refused(*job(tmp_path, "--valid", librispeech / "train"))
+    assert "also in the training set" in refused(*job(tmp_path, "--valid", cache))
     cli("cache", librispeech / "test", tmp_path / "more")
     assert "data: " in refused(*job(unbroken, "--data", tmp_path / "more"))
 
@@ -216,13 +263,30 @@ def test_fine_tuning_starts_from_an_export(
     cli("export", tuned, tuned / "model", "--dev", librispeech / "test", "--no-half")
     before, after = load(model), load(tuned / "model")
     assert (after.space, after.tau) == (before.space, before.tau)
-    second = "--tag debug-2 --train_args 'train.steps=1 train.freeze_encoder=true train.init_from="
-    assert f"{second}egs/librispeech/exp/debug/model'" in (tuned / "model/README.md").read_text()
+    assert after.history[-1]["init_from"] == "model"
     assert 0 < (after.unpack.mask - before.unpack.mask).abs().max() < 0.001
     assert [run["steps"] for run in after.history] == [6, 1]
     assert str(tmp_path) not in (tuned / "model" / "config.json").read_text()
     judges = [load_checkpoint(folder)["discriminator"] for folder in (unbroken, tuned)]
     assert all(map(torch.equal, *(judge.values() for judge in judges))) == with_discriminator
+
+
+def test_a_discriminator_of_another_design_starts_afresh(tmp_path, job, unbroken, librispeech):
+    cli("export", unbroken, tmp_path / "model", "--dev", librispeech / "dev")
+    settings = [f"train.init_from={tmp_path / 'model'}", "discriminator.periods=[2]"]
+    assert "starts afresh" in cli(*job(tmp_path, *settings, "train.steps=1")).err
+
+
+def test_export_replaces_only_its_own_run(tmp_path, job, unbroken, librispeech):
+    model, dev = tmp_path / "model", ["--dev", librispeech / "dev"]
+    for steps in (1, 2):
+        cli(*job(tmp_path, "train.seed=1", "--pause-at", steps))
+        cli("export", tmp_path, model, *dev)
+    before = {path.name: path.read_bytes() for path in model.iterdir()}
+    assert "--force" in refused("export", unbroken, model, *dev)
+    assert {path.name: path.read_bytes() for path in model.iterdir()} == before
+    cli("export", unbroken, model, *dev, "--force")
+    assert load(model).history[-1]["steps"] == 6
 
 
 def test_a_twin_starts_from_its_sibling_by_splitting_each_code(tmp_path, job, codec):
@@ -271,24 +335,6 @@ def test_two_processes_stay_equal_and_skip_a_bad_step_together(tmp_path, job, un
     assert states[0][0]["values"]["masked"] == pytest.approx(alone, abs=1e-6)
     assert load_checkpoint(tmp_path)["step"] == 6
     assert len(curves(tmp_path)["valid/mel"]) == 2
-
-
-def test_the_cache_filters_and_its_crops_are_real_speech(tmp_path, speech):
-    from dtm_zoo.audio import write_audio
-    from dtm_zoo.training.cache import Cache
-
-    source, folder = tmp_path / "audio", tmp_path / "cache"
-    for name, wave in {"a": speech, "short": speech[:800], "silent": speech * 0}.items():
-        write_audio(source / f"{name}.wav", [wave], RATE)
-    (source / "broken.wav").write_text("no")
-    assert "left out 3" in cli("cache", source, folder).err
-    crop = Cache(folder).crop(4000, np.random.default_rng(0))
-    assert crop.tobytes() in speech.tobytes()
-    assert not Cache(folder).crop(60_000, np.random.default_rng(0))[len(speech) :].any()
-
-    assert "left out" not in cli("cache", source, folder).err
-    write_audio(source / "b.wav", [speech], RATE)
-    assert "2 utterances" in cli("cache", source, folder).out
 
 
 def test_encoding_imports_nothing_of_training_or_evaluation():

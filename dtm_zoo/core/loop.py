@@ -39,6 +39,8 @@ class Loop(ABC):
 
     def __init__(self, expdir: Path, schedule: Schedule, cpu: bool) -> None:
         self.expdir, self.schedule = expdir, schedule
+        # Accelerate would pick Apple's GPU, which lacks float64, by itself.
+        cpu = cpu or torch.backends.mps.is_available()
         self.accelerator = Accelerator(
             cpu=cpu, mixed_precision="no", log_with="tensorboard", project_dir=expdir
         )
@@ -69,6 +71,13 @@ class Loop(ABC):
         """What to log of the mean values of the last steps."""
         return means
 
+    def compile_seconds(self) -> float:
+        """The time that this process has spent compiling so far. It is not training time."""
+        return 0.0
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.compile_seconds()
+
     def save(self) -> None:
         state = {"step": self.step, "seconds": self.seconds} | self.state_dict()
         save_checkpoint(self.expdir, state, self.schedule.keep_checkpoints)
@@ -81,7 +90,7 @@ class Loop(ABC):
 
     def _open_curves(self) -> None:
         # TensorBoard reads its files in order of name, and a name starts with the time in seconds.
-        if (self.expdir / "tensorboard").exists():
+        if any(self.expdir.glob("tensorboard/*")):
             time.sleep(1.001 - time.time() % 1)
         purge = {"tensorboard": {"purge_step": self.step + 1}}
         self.accelerator.init_trackers("tensorboard", init_kwargs=purge)
@@ -114,11 +123,11 @@ class Loop(ABC):
         accelerator, main = self.accelerator, self.accelerator.is_main_process
         if self.step == 0 and self.validates_first:
             self._report("valid", self.validate())
-        clock = idle_since = time.monotonic()
+        clock, idle_since = self._clock(), time.monotonic()
         for batch in self.batches(range(self.step, end if self.progress < 1 else 0)):
             waited = time.monotonic() - idle_since
             values = self.learn(batch)
-            took = time.monotonic() - clock
+            took = max(self._clock() - clock, 1e-6)
             clock += took
             # Every process must see one clock and one decision to stop.
             shared = torch.tensor([took * main, len(stops)], device=accelerator.device)

@@ -1,28 +1,31 @@
-"""Stage 2: training speech as one file of 16-bit samples, for fast random crops."""
+"""The audio cache: speech as one file of 16-bit samples, for fast random crops."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveInt
-from tqdm import tqdm
 
-from dtm_zoo.audio import Wave
-from dtm_zoo.audio.writing import to_pcm
+from dtm_zoo.audio import Wave, resample
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import atomic, read_json, remove_scratch, sole_writer, write_json
+from dtm_zoo.core.files import digest, read_json
 from dtm_zoo.core.settings import Settings
-from dtm_zoo.corpus import Utterance
-from dtm_zoo.corpus.prefetch import prefetched
+from dtm_zoo.corpus.heard import UNREADABLE, Heard, recording_hash
 
-INDEX, SAMPLES, ENDS = "cache.json", "samples.pcm", "ends.npy"
-SILENCE = 1e-4
+INDEX, SAMPLES, ENDS, CHECKSUMS = "cache.json", "samples.pcm", "ends.npy", "checksums.npz"
+BLOCK = 1 << 13
+"""Samples under one checksum. A crop reads and checks only the blocks that it touches."""
 log = logging.getLogger(__name__)
 
 
 class CacheInfo(Settings):
+    """cache.json"""
+
     sample_rate: PositiveInt
     utterances: PositiveInt
     samples: PositiveInt
@@ -31,84 +34,116 @@ class CacheInfo(Settings):
     """Of the ids and lengths that it holds."""
     inputs: str
     """Of the files and options that it was made from."""
+    checksum: str | None = None
+    """Of the arrays beside this file. Caches of version 0.1 have none."""
+    license: str | None = None
+    credit: str | None = None
 
 
-def _signature(utterances: Iterable[Utterance], *options: object) -> str:
-    digest = hashlib.sha256(repr(options).encode())
-    for utterance in utterances:
-        source = getattr(utterance.audio, "source", None)
-        stat = source.stat() if isinstance(source, Path) and source.exists() else None
-        digest.update(ascii((utterance, stat and (stat.st_size, stat.st_mtime_ns))).encode())
-    return digest.hexdigest()[:16]
+class Checksums(NamedTuple):
+    """checksums.npz"""
+
+    blocks: NDArray[np.uint32]
+    recordings: NDArray[np.int64]
+    """Each utterance's `recording_hash`."""
+    speakers: NDArray[np.int64]
+    """Each utterance's place in `CacheInfo.speakers`, or -1."""
+
+    def digest(self, ends: NDArray[np.int64]) -> str:
+        return digest(*(array.tobytes() for array in (ends, *self)))
 
 
-def build_cache(
-    read: Callable[[], Iterable[Utterance]],
-    folder: Path,
-    sample_rate: int,
-    min_seconds: float,
-    jobs: int,
-) -> CacheInfo:
-    """Leaves out what is unreadable, silent or too short. An up-to-date cache is left alone."""
-    inputs = _signature(read(), sample_rate, min_seconds)
-    with sole_writer(folder / ".lock", f"{folder}: another process is writing this cache"):
-        if (folder / INDEX).is_file() and read_json(folder / INDEX).get("inputs") == inputs:
-            return Cache(folder).info
-        remove_scratch(folder)
-        lengths, speakers, digest, dropped = [], set(), hashlib.sha256(), 0
-        waves = prefetched(lambda utterance: utterance.read(sample_rate), read(), jobs, 4 * jobs)
-        with atomic(folder / SAMPLES) as scratch, scratch.open("wb") as file:
-            for utterance, future in tqdm(waves, desc=folder.name, unit=" files", disable=None):
-                try:
-                    wave = future.result()
-                except InputError as error:
-                    log.warning("left out: %s", error)
-                    dropped += 1
-                    continue
-                if len(wave) < min_seconds * sample_rate or np.abs(wave).max() < SILENCE:
-                    dropped += 1
-                    continue
-                file.write(to_pcm(wave).data)
-                lengths.append(len(wave))
-                speakers.add(utterance.speaker)
-                digest.update(f"{utterance.id} {len(wave)}\n".encode())
-            if not lengths:
-                raise InputError(f"{folder}: no readable speech of {min_seconds} s or more")
-            (folder / INDEX).unlink(missing_ok=True)
-        with atomic(folder / ENDS) as scratch, scratch.open("wb") as file:
-            np.save(file, np.cumsum(lengths))
-        info = CacheInfo(
-            sample_rate=sample_rate,
-            utterances=len(lengths),
-            samples=sum(lengths),
-            speakers=sorted(filter(None, speakers)),
-            digest=digest.hexdigest()[:16],
-            inputs=inputs,
-        )
-        write_json(folder / INDEX, info.model_dump())
-    log.info("%s: left out %d unreadable, silent or short utterances", folder.name, dropped)
-    return info
+def compute_checksums(path: Path, ends: NDArray[np.int64], speakers: list[int]) -> Checksums:
+    with path.open("rb") as file:
+        blocks = [zlib.crc32(block) for block in iter(lambda: file.read(2 * BLOCK), b"")]
+        file.seek(0)
+        recordings = [recording_hash(np.fromfile(file, "<i2", n)) for n in np.diff(ends, prepend=0)]
+    return Checksums(np.array(blocks, "<u4"), np.array(recordings, "<i8"), np.array(speakers))
 
 
 class Cache:
-    """Reads with plain seeks: a memory map would grow the process by every page it touched."""
+    """A folder from `dtm-zoo cache`. Whatever is read from it is checked.
+
+    It reads with plain seeks: a memory map would grow the process by every page it touched.
+    """
 
     def __init__(self, folder: Path) -> None:
         if not (folder / INDEX).is_file():
             raise InputError(f"{folder}: no audio cache here; run stage 2 (dtm-zoo cache)")
         self.folder = folder
-        self.info = CacheInfo.parse(read_json(folder / INDEX), folder / INDEX)
-        self.ends = np.load(folder / ENDS)
-        if (folder / SAMPLES).stat().st_size != 2 * self.info.samples:
-            raise InputError(f"{folder}: the cache is damaged; delete it and run stage 2")
+        self.info = info = CacheInfo.parse(read_json(folder / INDEX), folder / INDEX)
+        try:
+            self.ends = np.load(folder / ENDS)
+            sizes = {(folder / SAMPLES).stat().st_size / 2, self.ends[-1], info.samples}
+            self.checksums = self._read_checksums()
+        except UNREADABLE:
+            raise self._damaged() from None
+        if len(sizes) > 1 or info.checksum not in (None, self.checksums.digest(self.ends)):
+            raise self._damaged()
+
+    def _read_checksums(self) -> Checksums:
+        if self.info.checksum:
+            with np.load(self.folder / CHECKSUMS) as stored:
+                return Checksums(*(stored[name] for name in Checksums._fields))
+        log.info("%s: computing checksums, which `dtm-zoo cache` would store", self.folder)
+        return compute_checksums(self.folder / SAMPLES, self.ends, [-1] * len(self.ends))
+
+    def _damaged(self) -> InputError:
+        return InputError(
+            f"{self.folder}: the cache is damaged; run stage 2 (dtm-zoo cache) again to remake it"
+        )
+
+    @property
+    def identity(self) -> str:
+        """Equal for caches of the same samples in the same order."""
+        arrays = self.checksums.recordings, self.checksums.blocks
+        return digest(str(self.info.sample_rate), *(array.tobytes() for array in arrays))
+
+    @property
+    def heard(self) -> Heard:
+        return Heard.of(self.checksums.recordings, self.info.speakers, self.info.sample_rate)
+
+    def span(self, index: int) -> tuple[int, int]:
+        """Where an utterance starts and ends, in samples."""
+        return int(self.ends[index - 1]) if index else 0, int(self.ends[index])
+
+    def read(self, start: int, end: int) -> Wave:
+        first, last = start // BLOCK, -(-end // BLOCK)
+        count, offset = (last - first) * BLOCK, first * BLOCK
+        pcm = np.fromfile(self.folder / SAMPLES, "<i2", count, offset=2 * offset)
+        found = [zlib.crc32(pcm[i : i + BLOCK].data) for i in range(0, len(pcm), BLOCK)]
+        if found != self.checksums.blocks[first:last].tolist():
+            raise self._damaged()
+        return pcm[start - offset : end - offset] * np.float32(2**-15)
+
+    def verify(self) -> None:
+        """Read all of it."""
+        for start in range(0, self.info.samples, step := 256 * BLOCK):
+            self.read(start, min(start + step, self.info.samples))
 
     def crop(self, samples: int, rng: np.random.Generator) -> Wave:
         """From one utterance, chosen in proportion to its length; zeros fill out a short one."""
         index = int(np.searchsorted(self.ends, rng.integers(self.info.samples), side="right"))
-        start, end = int(self.ends[index - 1]) if index else 0, int(self.ends[index])
+        start, end = self.span(index)
         start += int(rng.integers(max(end - start - samples, 0) + 1))
-        count = min(samples, end - start)
-        pcm = np.fromfile(self.folder / SAMPLES, "<i2", count, offset=2 * start)
-        wave = np.zeros(samples, np.float32)
-        wave[:count] = pcm * np.float32(2**-15)
-        return wave
+        wave = self.read(start, min(start + samples, end))
+        return np.pad(wave, (0, samples - len(wave))) if len(wave) < samples else wave
+
+    def utterances(self) -> Iterator["CachedUtterance"]:
+        for index, speaker in enumerate(self.checksums.speakers.tolist()):
+            yield CachedUtterance(
+                self, index, self.info.speakers[speaker] if speaker >= 0 else None
+            )
+
+
+@dataclass(frozen=True)
+class CachedUtterance:
+    """Reads like a corpus's `Utterance`, but needs no decoder."""
+
+    cache: Cache
+    index: int
+    speaker: str | None
+
+    def read(self, sample_rate: int) -> Wave:
+        wave = self.cache.read(*self.cache.span(self.index))
+        return resample(wave, self.cache.info.sample_rate, sample_rate)

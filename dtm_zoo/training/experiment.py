@@ -2,23 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from dtm_zoo.codecs.dtm.codec import DTMCodec
 from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.codecs.zoo import catalog
 from dtm_zoo.codecs.zoo.loading import load
-from dtm_zoo.codecs.zoo.weights import load_weights
+from dtm_zoo.codecs.zoo.weights import load_weights, read_weights
 from dtm_zoo.core.errors import InputError
+from dtm_zoo.core.files import RECIPES, public_name
 from dtm_zoo.core.recipes import differences, recipe_name
-from dtm_zoo.corpus import Utterance, read_source
+from dtm_zoo.corpus.heard import HEARD, Heard
 from dtm_zoo.nn.quantizers import VQ
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
@@ -31,33 +29,50 @@ log = logging.getLogger(__name__)
 
 def describe(recipe: Recipe, caches: Sequence[Cache]) -> dict[str, Any]:
     """Everything that decides a run's result."""
-    return recipe.model_dump(mode="json") | {"data": [cache.info.digest for cache in caches]}
+    return recipe.model_dump(mode="json") | {"data": [cache.identity for cache in caches]}
 
 
-def stored_recipe(expdir: Path, settings: dict[str, Any]) -> Recipe:
-    """A key that the checkpoint predates takes its default."""
-    return Recipe.parse({key: value for key, value in settings.items() if key != "data"}, expdir)
+def stored_recipe(expdir: Path, state: dict[str, Any]) -> Recipe:
+    """The recipe of a checkpoint. A key that it predates takes its default."""
+    if "codec" not in state:
+        raise InputError(f"{expdir}: holds the run of a transcriber, not of a codec")
+    settings = {key: value for key, value in state["settings"].items() if key != "data"}
+    return Recipe.parse(settings, expdir)
 
 
-def refuse_changes(expdir: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    recipe = stored_recipe(expdir, old)
-    if changed := list(differences(old | recipe.model_dump(mode="json"), new)):
+def heard(state: dict[str, Any]) -> Heard | None:
+    """That of a checkpoint. Those of version 0.1 do not say."""
+    arrays = {key: tensor.numpy() for key, tensor in state.get("heard", {}).items()}
+    return Heard(**arrays) if arrays else None
+
+
+def refuse_changes(
+    expdir: Path, state: dict[str, Any], recipe: Recipe, caches: Sequence[Cache]
+) -> None:
+    old = stored_recipe(expdir, state).model_dump(mode="json")
+    changed = list(differences(old, recipe.model_dump(mode="json")))
+    by_length = [cache.info.digest for cache in caches]  # All that version 0.1 recorded.
+    if state["settings"]["data"] not in (describe(recipe, caches)["data"], by_length):
+        changed.append("data: the training audio has changed")
+    if changed:
         raise InputError(
             f"{expdir}: holds a run with other settings ({'; '.join(changed)}); "
             "use a new folder, with train.init_from to build on an export"
         )
 
 
-def held_out(source: str, caches: Sequence[Cache], limit: int) -> list[Utterance]:
-    """At most `limit` utterances, spread evenly, of speakers that training never sees."""
-    heard = {speaker for cache in caches for speaker in cache.info.speakers}
-    unheard = [one for one in read_source(source) if one.speaker not in heard]
-    if not unheard:
-        raise InputError(f"{source}: every speaker is also in the training set")
-    chosen = unheard[:: -(-len(unheard) // limit)]
-    for utterance in chosen:  # A bad file stops the run now, not at its first validation.
-        utterance.read(caches[0].info.sample_rate)
-    return chosen
+def refuse_random_start(name: str, recipe: Recipe) -> None:
+    """A later phase, or a frozen encoder, makes sense only on trained weights."""
+    if recipe.train.init_from or recipe.merging:
+        return
+    parts = recipe_name(name).split("+")
+    needy = [f"+{part}" for part in parts if (RECIPES / "phases" / f"{part}.yaml").is_file()]
+    if needy := needy + ["train.freeze_encoder"] * recipe.train.freeze_encoder:
+        example = parts[0] if catalog.is_bundled(parts[0]) else "FOLDER"
+        raise InputError(
+            f"{name}: {needy[0]} builds on a trained model; name it, as in "
+            f"train.init_from={example}"
+        )
 
 
 def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
@@ -89,11 +104,10 @@ def _start_from(codec: DTMCodec, folder: Path) -> None:
 
 def _start_discriminators(discriminators: torch.nn.Module, path: Path) -> None:
     """Load an export's discriminator, unless it is of another design than the recipe's."""
-    with suppress(SafetensorError):  # `load_weights` names the damage.
-        if _shapes(load_file(path)) != _shapes(discriminators.state_dict()):
-            log.info("%s is of another design, so the discriminator starts afresh", path)
-            return
-    load_weights(discriminators, path)
+    if _shapes(read_weights(path)) == _shapes(discriminators.state_dict()):
+        load_weights(discriminators, path)
+    else:
+        log.info("%s is of another design, so the discriminator starts afresh", path)
 
 
 def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
@@ -108,12 +122,16 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
     return DTMTrainee(codec, recipe.train)
 
 
+def starting_folder(recipe: Recipe) -> Path | None:
+    """The export that `train.init_from` names."""
+    files = catalog.CONFIG, catalog.WEIGHTS, catalog.DISCRIMINATOR, catalog.CARD, HEARD
+    return catalog.find_model(recipe.train.init_from, files) if recipe.train.init_from else None
+
+
 def initial_networks(recipe: Recipe, resuming: bool) -> tuple[Trainee, Discriminators | None]:
     """Seeded weights, or those of `train.init_from`, with its discriminator if it has one."""
     torch.manual_seed(recipe.train.seed)
-    start, files = None, (catalog.CONFIG, catalog.WEIGHTS, catalog.DISCRIMINATOR)
-    if recipe.train.init_from and (recipe.merging or not resuming):
-        start = catalog.find_model(recipe.train.init_from, files)
+    start = starting_folder(recipe) if recipe.merging or not resuming else None
     trainee = _trainee(recipe, start)
     if not recipe.loss.uses_discriminator:
         return trainee, None
@@ -134,6 +152,7 @@ def record(
     """What a model's card says of this run. Cards get published, so paths lose their folders."""
     accelerator, config = learner.accelerator, learner.recipe.train
     device = accelerator.device
+    names = [public_name(str(cache.folder)).removesuffix(".cache") for cache in caches]
 
     def public(override: str) -> str:
         key, _, value = override.partition("=")
@@ -142,7 +161,12 @@ def record(
     return {
         "recipe": recipe_name(recipe),
         "overrides": [public(override) for override in overrides],
-        "sets": [cache.folder.name.removesuffix(".cache") for cache in caches],
+        "sets": names,
+        "credits": [
+            {"set": name, "license": cache.info.license, "credit": cache.info.credit}
+            for name, cache in zip(names, caches, strict=True)
+            if cache.info.license or cache.info.credit
+        ],
         "data_hours": round(sum(c.info.samples / c.info.sample_rate for c in caches) / 3600, 2),
         "speakers": len({speaker for cache in caches for speaker in cache.info.speakers}),
         "steps": step,

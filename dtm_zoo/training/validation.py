@@ -1,4 +1,4 @@
-"""Validation on held-out speakers, through the same encode and decode that users call."""
+"""Validation on held-out speech, through the same encode and decode that users call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +8,14 @@ from accelerate import Accelerator
 
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.usage import CodebookUsage
-from dtm_zoo.corpus import Utterance
 from dtm_zoo.nn.mel import MultiScaleMel
+from dtm_zoo.training.held_out import Speech
 
 LISTENING_EXAMPLES = 3
 
 
 def validate(
-    codec: Codec, utterances: Sequence[Utterance], accelerator: Accelerator, step: int
+    codec: Codec, utterances: Sequence[Speech], accelerator: Accelerator, step: int
 ) -> dict[str, float]:
     """Each process scores its share; the main one also writes audio to TensorBoard."""
     rate, space = codec.eval().sample_rate, codec.space

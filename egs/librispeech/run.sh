@@ -52,10 +52,11 @@ if in_stage 3 "training"; then
         needs "$data/$name.cache/cache.json" 2
         job+=(--data "$data/$name.cache")
     done
-    if (($(gpus))); then job+=(--workers "$nj"); fi
+    count_gpus
+    if ((ngpu)); then job+=(--workers "$nj"); fi
     mkdir -p "$exp" && { printf '%q ' "$0" "$@"; echo; } >>"$exp/commands.txt"
-    eval "extra=($train_args)"
-    launch "${job[@]}" ${extra[@]+"${extra[@]}"}
+    split_words "$train_args"
+    launch "${job[@]}" ${words[@]+"${words[@]}"}
 fi
 
 if in_stage 4 "export"; then
@@ -66,10 +67,11 @@ fi
 
 if in_stage 5 "scores"; then
     needs "$exp/model/config.json" 4
+    split_words "$eval_args"
     for name in $test_sets; do
         needs "$data/$name.jsonl" 1
         dtm_zoo evaluate "$data/$name.jsonl" "$exp/scores/$name" --model "$exp/model" \
-            --jobs "$nj" --card $eval_args
+            --jobs "$nj" --card ${words[@]+"${words[@]}"}
     done
 fi
 
@@ -86,7 +88,8 @@ if in_stage 7 "transcriber"; then
     needs "$exp/tokens/README.md" 6
     job=("$exp/asr" --data "$exp/tokens" --model "$exp/model")
     for name in $train_set; do job+=(--split "$name"); done
-    launch -m dtm_zoo asr train "${job[@]}" $asr_args
+    split_words "$asr_args"
+    launch -m dtm_zoo asr train "${job[@]}" ${words[@]+"${words[@]}"}
     for name in $test_sets; do
         dtm_zoo asr transcribe "$exp/asr" "$exp/tokens" --split "$name" --model "$exp/model" \
             --out "$exp/asr/$name.jsonl"

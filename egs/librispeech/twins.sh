@@ -15,7 +15,8 @@ source "$here/../common.sh"
 minutes=4 phase=adversarial train_args= full_steps=200 full_args= expdir="$here/exp" run_args=
 options="minutes phase train_args full_steps full_args expdir run_args"
 parse_options "$@"
-eval "common=(--expdir \"\$expdir\" $run_args)"
+split_words "$run_args"
+common=(--expdir "$expdir" ${words[@]+"${words[@]}"})
 
 train() {
     "$here/run.sh" "${common[@]}" --stage 3 --stop_stage "$1" --recipe "$2" --train_args "$3" &

@@ -13,6 +13,7 @@ source "$here/../common.sh"
 datadir= model=vfr-ple-small asr=openai/whisper-small eval_args= expdir="$here/exp" nj=2 found=
 options="datadir model asr eval_args expdir nj"
 parse_options "$@"
+split_words "$eval_args"
 
 for pair in english:en german:de dutch:nl french:fr spanish:es italian:it portuguese:pt polish:pl; do
     language="${pair%:*}"
@@ -20,7 +21,7 @@ for pair in english:en german:de dutch:nl french:fr spanish:es italian:it portug
         [[ -d "$test" ]] || continue
         echo "== $language" && found=true
         dtm_zoo evaluate "$test" "$expdir/$language" --model "$model" --language "${pair#*:}" \
-            --judge pesq --judge stoi --judge "asr:$asr" --jobs "$nj" $eval_args
+            --judge pesq --judge stoi --judge "asr:$asr" --jobs "$nj" ${words[@]+"${words[@]}"}
         break
     done
 done

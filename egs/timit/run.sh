@@ -31,7 +31,7 @@ if in_stage 2 "the study"; then
         timit) labels=(--alignments "$test" --aligner "TIMIT's own labels") ;;
         *) labels=(--alignments "$alignments") ;;
     esac
-    eval "extra=($study_args)"
+    split_words "$study_args"
     dtm_zoo boundaries "$test" "$expdir/study" --dev "$dev" "${labels[@]}" --jobs "$nj" \
-        ${extra[@]+"${extra[@]}"}
+        ${words[@]+"${words[@]}"}
 fi
