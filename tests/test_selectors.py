@@ -1,11 +1,12 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support import RATE
+from support import RATE, ROOT
 
 from dtm_zoo import InputError
 from dtm_zoo.selectors import Frames, calibrate, list_selectors, register_selector, select
@@ -14,7 +15,7 @@ from dtm_zoo.selectors.ple import crossings, neighbour_distances
 from dtm_zoo.selectors.pooling import nmse
 
 NAMES = list_selectors()
-THRESHOLDS = ["similarity", "ple", "tadpc", "greedy"]
+THRESHOLDS = ["similarity", "ple", "tadpc", "greedy", "ple-reset"]
 SEEDS = st.integers(0, 2**16)
 
 
@@ -46,8 +47,10 @@ def plain_entropies(wave, frames):
     return -(shares * np.log2(shares)).sum(1)
 
 
-def test_there_are_ten():
-    assert len(NAMES) == 10
+def test_the_manual_describes_every_selector():
+    section = (ROOT / "docs" / "boundaries.md").read_text().split("\n## Selectors")[1]
+    described = re.findall(r"^\| `([\w-]+)` \|", section.split("\n## ")[0], re.MULTILINE)
+    assert sorted(described) == sorted(NAMES)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -98,8 +101,9 @@ def test_programmes_match_brute_force(name, seed, frames, share, longest):
 
 
 def test_entropies_match_the_plain_histogram(speech):
-    found = frame_entropies(Frames(np.ones((37, 1)), speech))
-    assert found == pytest.approx(plain_entropies(speech, 37), abs=1e-6)
+    for wave in (speech, (speech * 30).clip(-1, 1), speech * 0):
+        found = frame_entropies(Frames(np.ones((37, 1)), wave))
+        assert found == pytest.approx(plain_entropies(wave, 37), abs=1e-6)
 
 
 def at_angles(*degrees):
@@ -111,6 +115,11 @@ def test_worked_examples():
     x = at_angles(0, 60, 60, 60, 240, 300, 360)
     assert select("ple", x, threshold=0.8).tolist() == [0, 4, 6]
     assert select("ple", x, threshold=0.8, max_span=3).tolist() == [0, 3, 4, 6]
+    assert select("ple-reset", x, threshold=0.8).tolist() == [0, 4, 6]
+    assert select("ple", x, threshold=1.4).tolist() == [0, 4, 5]
+    assert select("ple-reset", x, threshold=1.4).tolist() == [0, 4]
+    assert select("ple-reset", x, threshold=0.8, max_span=2).tolist() == [0, 2, 4, 6]
+    assert select("ple-reset", x, num_tokens=2).tolist() == [0, 4]
     assert select("similarity", torch.tensor(x), threshold=0.6).tolist() == [0, 1, 4, 5, 6]
     assert select("uniform", x, num_tokens=3).tolist() == [0, 2, 4]
     assert len(select("atome", walk(0, 125), ratio=0.3397)) == 83
@@ -125,6 +134,14 @@ def test_select_cuts_where_the_codecs_own_ple_does(seed, frames, tau):
     x[rng.random(frames) < 0.2] = 0
     keep = crossings(neighbour_distances(torch.from_numpy(x)).cumsum(), tau)
     assert select("ple", x, threshold=tau).tolist() == np.flatnonzero(keep).tolist()
+
+
+@given(seed=SEEDS, tau=st.floats(0.1, 3), longest=st.integers(2, 9))
+def test_ple_reset_forgets_what_came_before_a_cut(seed, tau, longest):
+    x = walk(seed, 60)
+    starts = select("ple-reset", x, threshold=tau, max_span=longest)
+    rest = select("ple-reset", x[starts[2] :], threshold=tau, max_span=longest)
+    assert (rest + starts[2]).tolist() == starts[2:].tolist()
 
 
 @given(seed=SEEDS, frames=st.integers(2, 30), threshold=st.floats(0.3, 0.9))

@@ -55,6 +55,36 @@ def ple(frames: Frames, tau: float, longest: int) -> Starts:
     return limit_spans(_walk(frames.norms, frames.dots, tau), longest)
 
 
+@numba.njit(cache=True)
+def _restarting_walk(steps: NDArray[np.float64], tau: float, longest: int) -> Starts:
+    starts, count, path = np.zeros(len(steps), np.int64), 1, 0.0
+    for frame in range(1, len(steps)):
+        path += steps[frame]
+        if path >= tau or frame - starts[count - 1] == longest:
+            starts[count], count, path = frame, count + 1, 0.0
+    return starts[:count]
+
+
+def ple_reset(frames: Frames, tau: float, longest: int) -> Starts:
+    """PLE whose path restarts at 0 at each kept frame, forced cuts included.
+
+    A cut then depends only on the frames since the last one, so two versions of a clip that share
+    one cut share all later ones. The overshoot is lost, so a rate needs a lower tau than PLE's.
+    """
+    if tau <= 0:
+        raise InputError(f"ple-reset needs a threshold above 0, not {tau}")
+    return _restarting_walk(frames.distances, tau, longest)
+
+
+def ple_reset_with_budget(frames: Frames, count: int, longest: int) -> Starts:
+    """The lowest tau that gives at most `count` spans. The sharpest changes make up the rest."""
+    low, high = 0.0, frames.distances.sum() + 1
+    for _ in range(50):
+        tau = (low + high) / 2
+        low, high = (tau, high) if len(ple_reset(frames, tau, longest)) > count else (low, tau)
+    return meet_budget(frames, ple_reset(frames, high, longest), count, longest)
+
+
 def ple_with_budget(frames: Frames, count: int, longest: int) -> Starts:
     """Forced cuts count too, so the path gets as many steps as leave room for them."""
 

@@ -41,12 +41,14 @@ def _selectors() -> Registry[Selector]:
         "entropy-mass": Selector(entropy.entropy_mass),
         "greedy": Selector(merging.greedy_by_budget, merging.greedy),
         "random": Selector(local.random),
+        "ple-reset": Selector(local.ple_reset_with_budget, local.ple_reset, (100.0, 1e-9)),
         "optimal": Selector(pooling.optimal),
     }
     return Registry("selector", built_in)
 
 
 def list_selectors() -> list[str]:
+    """The names that `select` takes."""
     return list(_selectors())
 
 
@@ -61,7 +63,21 @@ def register_selector(
     by_threshold: Rule | None = None,
     thresholds: tuple[float, float] = (-1.0, 1.0),
 ) -> None:
-    """Add a selector. `thresholds` runs from the fewest spans to the most."""
+    """Add a selector, which `select`, the codecs and the boundary study can then name.
+
+    Args:
+        name: A new name.
+        by_budget: Takes `Frames`, a count and the longest span, and returns that many starts.
+        by_threshold: The same with a threshold in place of the count. Given only this rule, a
+            budget is met by searching the threshold and adding the sharpest remaining changes.
+        thresholds: The range to search, from the fewest spans to the most.
+
+    Raises:
+        InputError: If the name is taken, or there is no rule.
+
+    Example:
+        >>> register_selector("even", by_budget=lambda x, k, longest: np.arange(k) * len(x) // k)
+    """
     if not (by_budget or by_threshold):
         raise InputError(f"{name}: a selector needs a rule")
     _selectors().add(name, Selector(by_budget, by_threshold, thresholds))
@@ -100,10 +116,26 @@ def select(
     waveform: Any = None,
     seed: int = 0,
 ) -> Starts:
-    """The frames at which spans start, for features [frames, dim] or `Frames`.
+    """Cut a clip's frames into spans. Give one of `num_tokens`, `threshold` and `ratio`.
 
-    Give `num_tokens`, which is clamped to what `max_span` and the frames allow; or `ratio`, the
-    share of frames to merge away; or a `threshold`.
+    Args:
+        name: One of `list_selectors()`.
+        features: An array or tensor [frames, dim], or `Frames`.
+        num_tokens: The number of spans, clamped to what `max_span` and the frames allow.
+        threshold: For a selector that has one.
+        ratio: The share of frames to merge away.
+        max_span: The most frames in a span.
+        waveform: The clip's samples, which `entropy-mass` needs.
+        seed: For `random`.
+
+    Returns:
+        The frame at which each span starts, rising from 0.
+
+    Raises:
+        InputError: If an argument is wrong, or an exact search would be too large.
+
+    Example:
+        >>> select("codecslime", features, num_tokens=40, max_span=8)
     """
     from dtm_zoo.selectors.partition import is_partition
 
@@ -138,7 +170,24 @@ def select(
 def calibrate(
     name: str, clips: Sequence[Any], *, seconds: float, rate: float, max_span: int | None = None
 ) -> float:
-    """The one threshold that gives these clips, `seconds` long in all, `rate` spans a second."""
+    """Find the one threshold at which a selector gives some clips a rate.
+
+    Args:
+        name: A selector that has a threshold.
+        clips: Features [frames, dim] or `Frames`.
+        seconds: The clips' total length.
+        rate: The wanted spans a second.
+        max_span: The most frames in a span.
+
+    Returns:
+        The threshold, for `select`.
+
+    Raises:
+        InputError: If no threshold comes within 5% of the rate.
+
+    Example:
+        >>> tau = calibrate("ple", [features], seconds=10, rate=6.25, max_span=8)
+    """
     selector = find_selector(name)
     if selector.by_threshold is None:
         raise InputError(f"{name} has no threshold to calibrate")
