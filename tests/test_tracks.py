@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
-from support import RATE, cli, refused
+from support import RATE, ROOT, cli, refused
 
 from dtm_zoo import Clip, InputError
 from dtm_zoo.audio import write_audio
@@ -16,8 +16,8 @@ from dtm_zoo.boundaries.alignments import Alignment, Interval, read_alignment
 from dtm_zoo.boundaries.lookup import AlignmentIndex
 from dtm_zoo.boundaries.pronunciation import spoken_words
 from dtm_zoo.boundaries.syllables import later_onsets, sonorities
-from dtm_zoo.boundaries.tracks import aligned_tracks, load_bpe, signal_tracks
-from dtm_zoo.corpus import Utterance
+from dtm_zoo.boundaries.tracks import aligned_tracks, load_bpe, references, signal_tracks
+from dtm_zoo.corpus import Utterance, read_source
 
 TIMES = st.lists(st.integers(0, 60), min_size=1, max_size=12)
 WORDS = [(0.1, 0.4, "a"), (0.5, 1.0, "money")]
@@ -71,6 +71,17 @@ FILES = {
     "utf-16": {"x/u.TextGrid": textgrid(False).replace("\n", "\r\n").encode("utf-16")},
     "bom": {"u.TextGrid": textgrid(False).encode("utf-8-sig")},
     "speaker": {"u.TextGrid": textgrid(False, "Zoë - ").encode()},
+    "latin-1": {"u.TextGrid": textgrid(True, "Zoë - ").encode("latin-1")},
+    "rounded": {
+        "u.TextGrid": textgrid(False)
+        .replace("xmax = 0.6\n", "xmax = 0.6001\n")
+        .replace("xmin = 0\n", "xmin = -1e-17\n")
+        .encode()
+    },
+    **{
+        f"Praat's {path.stem}": {"u.TextGrid": path.read_bytes()}
+        for path in sorted((ROOT / "tests/data/textgrids").iterdir())
+    },
     "csv": {"u.csv": CSV.encode()},
     "european": {"u.csv": CSV.replace(",", ";").replace(".", ",").encode()},
     "json": {
@@ -114,6 +125,8 @@ def test_a_wrong_alignment_is_named(tmp_path):
         (FILES["long"], {"text": "quite other words"}, "not those of the transcript"),
         ({"u.TextGrid": b"nonsense"}, {}, "not a readable alignment"),
         ({"u.TextGrid": textgrid(False)[:-190].encode()}, {}, "truncated|not a readable"),
+        ({"u.TextGrid": FILES["Praat's binary"]["u.TextGrid"][:-30]}, {}, "not a readable"),
+        ({"u.TextGrid": textgrid(False).replace("size = 8", "size = 7").encode()}, {}, "sizes"),
         ({"u.TextGrid": textgrid(False, "my").encode()}, {}, "only: mywords, myphones"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -189,3 +202,28 @@ def test_align_counts_failures_resumes_and_stays_in_its_folder(tmp_path, speech)
     cli("align", tmp_path / "m.csv", tmp_path / "out", "--jobs", 1, status=3)
     assert path.stat().st_mtime_ns == written
     assert "did not make" in refused("align", tmp_path / "m.csv", tmp_path)
+
+
+def test_align_redoes_what_changed_and_keeps_what_was_edited(tmp_path, speech):
+    source, out, name = tmp_path / "m.csv", tmp_path / "out", "語" * 90
+
+    def align_with(text, *options, status=0):
+        source.write_text(f"id,audio,text\n{name},a.wav,{text}\n", encoding="utf-8")
+        cli("align", source, out, "--jobs", 1, *options, status=status)
+        return [[w.label for w in read_alignment(path).words] for path in out.glob("*.TextGrid")]
+
+    def faults():
+        utterances = list(read_source(source))
+        return str(references(utterances, AlignmentIndex(out, utterances), None)[1])
+
+    write_audio(tmp_path / "a.wav", [speech[: 2 * RATE]], RATE)
+    assert align_with("he was not an ill disposed")[0][3] == "an"
+    assert faults() == "[]"
+    write_audio(tmp_path / "a.wav", [speech[1600:][: 2 * RATE]], RATE)
+    assert "made from other audio or text" in faults()
+    assert align_with("", status=3) == []
+    assert align_with("he was not a ill disposed")[0][3] == "a"
+    (path,) = out.glob("*.TextGrid")
+    path.write_text(path.read_text().replace('"he"', '"she"'))
+    assert align_with("he was not an ill disposed", status=3)[0][0] == "she"
+    assert align_with("he was not an ill disposed", "--force")[0][0] == "he"

@@ -3,11 +3,12 @@
 import logging
 import re
 from collections.abc import Iterable
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import loky
 import numpy as np
 from pocketsphinx import Decoder
 from tqdm import tqdm
@@ -17,9 +18,11 @@ from dtm_zoo.audio.writing import to_pcm
 from dtm_zoo.boundaries.alignments import Alignment, Interval, write_textgrid
 from dtm_zoo.boundaries.lookup import MAKER_FILE
 from dtm_zoo.boundaries.pronunciation import guess_phones, spoken_words
+from dtm_zoo.boundaries.provenance import LOG, SUFFIX, AlignerLog
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import digest, id_path, write_json
-from dtm_zoo.core.journal import Journal
+from dtm_zoo.core.files import sole_writer, write_json
+from dtm_zoo.core.overwriting import claim_file
+from dtm_zoo.core.workers import worker_pool
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.prefetch import prefetched
 
@@ -84,34 +87,50 @@ def align(wave: Wave, text: str) -> Alignment:
     return alignment
 
 
-def align_corpus(utterances: Iterable[Utterance], out: Path, jobs: int) -> tuple[int, int]:
-    """Write a TextGrid for each utterance that lacks a current one. Counts aligned and failed."""
-    journal = Journal(out / ".aligned.jsonl")
-    if not journal.entries and next(out.rglob("*.TextGrid"), None):
-        raise InputError(f"{out}: holds TextGrids that dtm-zoo did not make; use a new folder")
-    write_json(out / MAKER_FILE, {"aligner": MAKER})
-    pool = loky.get_reusable_executor(jobs) if jobs > 1 else None
+def _align_in_worker(wave: Wave, text: str, jobs: int) -> Alignment:
+    for _ in range(2):  # Another utterance's crash breaks the pool for all.
+        with suppress(BrokenProcessPool):
+            return worker_pool(jobs).submit(align, wave, text).result()
+    raise InputError("the aligner crashed")
+
+
+def align_corpus(
+    utterances: Iterable[Utterance], out: Path, jobs: int, force: bool = False
+) -> tuple[int, int]:
+    """Write a TextGrid for each utterance that lacks a current one. Counts aligned and failed.
+
+    One that somebody has edited stays. If its audio or transcript has changed, the utterance
+    fails, unless `force` lets a new TextGrid replace it.
+    """
+    if not (force or (out / LOG).is_file()):
+        if next(out.rglob(f"*{SUFFIX}"), None):
+            raise InputError(f"{out}: holds TextGrids that dtm-zoo did not make; use a new folder")
+        claim_file(out / MAKER_FILE, "align", force=False)
 
     def work(utterance: Utterance) -> None:
+        wave, path = utterance.read(RATE), record.path(utterance)
+        if not record.is_current(utterance, wave):
+            claim_file(path, "align", force=force, ours=lambda _: record.is_ours(utterance))
+            path.unlink(missing_ok=True)
+            record.begin(utterance, wave)
         if not utterance.text:
             raise InputError("no transcript")
-        wave, path = utterance.read(RATE), out / f"{id_path(utterance.id)}.TextGrid"
-        key, arguments = digest(wave.tobytes(), utterance.text), (wave, utterance.text)
-        if journal.get(utterance.id) != key:
-            path.unlink(missing_ok=True)
-            journal.put(utterance.id, key)
         if not path.is_file():
-            found = pool.submit(align, *arguments).result() if pool else align(*arguments)
+            text = utterance.text
+            found = _align_in_worker(wave, text, jobs) if jobs > 1 else align(wave, text)
             write_textgrid(path, {"words": found.words, "phones": found.phones}, len(wave) / RATE)
+            record.finish(utterance)
 
     aligned = failed = 0
-    for utterance, future in tqdm(
-        prefetched(work, utterances, jobs, 2 * jobs), unit=" files", disable=None
-    ):
-        try:
-            future.result()
-            aligned += 1
-        except InputError as error:
-            log.warning("skipped %s: %s", utterance.id, error)
-            failed += 1
+    with sole_writer(out / ".aligning.lock", f"{out}: another process is aligning here"):
+        record = AlignerLog(out, writable=True)
+        write_json(out / MAKER_FILE, {"aligner": MAKER})
+        futures = prefetched(work, utterances, jobs, 2 * jobs)
+        for utterance, future in tqdm(futures, unit=" files", disable=None):
+            try:
+                future.result()
+                aligned += 1
+            except InputError as error:
+                log.warning("skipped %s: %s", utterance.id, error)
+                failed += 1
     return aligned, failed

@@ -1,14 +1,14 @@
 """Word and phone alignments, in the files that aligners write."""
 
 import re
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from praatio import textgrid
-from praatio.utilities.errors import PraatioException
 
+from dtm_zoo.boundaries.textgrids import Interval, read_textgrid
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import atomic, read_json, read_lines
 from dtm_zoo.corpus.tables import parse_number, read_table
@@ -16,12 +16,6 @@ from dtm_zoo.corpus.tables import parse_number, read_table
 SILENCES = frozenset(["", "<eps>", "h#", "pau", "epi", "sil", "sp", "spn", "<sil>"])
 TIMIT_RATE = 16_000
 _TIER = re.compile(r"(?:.* - )?(word|phone)(?:s|mes?)?", re.IGNORECASE)
-
-
-class Interval(NamedTuple):
-    start: float
-    end: float
-    label: str
 
 
 @dataclass
@@ -47,12 +41,18 @@ def _assemble(entries: Iterable[tuple[str, Interval]], duration: float | None = 
 
 
 def _textgrid(path: Path) -> Alignment:
-    grid = textgrid.openTextgrid(str(path), False, "silence", "rename")
-    tiers = [tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier)]
-    if not any(_TIER.fullmatch(tier.name.strip()) for tier in tiers):
-        raise InputError(f"{path}: no tier of words or phones, only: {', '.join(grid.tierNames)}")
-    entries = ((tier.name, Interval(*entry)) for tier in tiers for entry in tier.entries)
-    return _assemble(entries, grid.maxTimestamp)
+    tiers, duration = read_textgrid(path)
+    wanted = [tier for tier in tiers if _TIER.fullmatch(tier.name.strip()) and not tier.has_points]
+    if not wanted:
+        names = ", ".join(tier.name for tier in tiers)
+        raise InputError(f"{path}: no tier of words or phones, only: {names}")
+    entries = (
+        (tier.name, Interval(max(start, 0), end, label))
+        for tier in wanted
+        for start, end, label in tier.intervals
+        if end > max(start, 0)  # Rounding can leave a start below 0, or after its end.
+    )
+    return _assemble(entries, duration)
 
 
 def _mfa_csv(path: Path) -> Alignment:
@@ -104,7 +104,7 @@ def read_alignment(path: Path) -> Alignment:
         return READERS[path.suffix.lower()](path)
     except InputError:
         raise
-    except (PraatioException, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (struct.error, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: not a readable alignment ({error!r:.120})") from None
 
 

@@ -5,16 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import cache
 from pathlib import Path
 
-from dtm_zoo.audio import Clip
+from dtm_zoo.audio import Clip, Wave
 from dtm_zoo.boundaries.alignments import READERS, Alignment, read_alignment, read_ctm
+from dtm_zoo.boundaries.provenance import LOG, AlignerLog, textgrid_stem
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import id_path, read_json
+from dtm_zoo.core.files import read_json
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.folders import walk
 
 MAKER_FILE = "aligner.json"
+METADATA = (".json", ".csv")
+"""Beside the audio, such a file need not be an alignment."""
 SLACK_SECONDS, LEAST_AGREEMENT = 0.1, 0.5
 
 
@@ -41,6 +45,7 @@ class AlignmentIndex:
         self.maker: str | None = None
         self._stems = Counter(path.stem.lower() for path in map(_audio_path, utterances) if path)
         self._files: dict[str, list[Path]] = {}
+        self._log = cache(lambda folder: AlignerLog(folder) if (folder / LOG).is_file() else None)
         paths = [place] if place and place.is_file() else []
         if place and not paths:
             paths = [folder / name for folder, names in walk(place) for name in names]
@@ -60,7 +65,7 @@ class AlignmentIndex:
                     self._files.setdefault(name.lower(), []).append(path)
 
     def _file(self, utterance: Utterance) -> Path:
-        names = ["./" + id_path(utterance.id), utterance.id]
+        names = ["./" + textgrid_stem(utterance.id), utterance.id]
         if audio := _audio_path(utterance):
             names += [str(audio.with_suffix("")), f"{audio.parent.name}_{audio.stem}"]
             names += [audio.stem] * (self._stems[audio.stem.lower()] == 1)
@@ -73,8 +78,22 @@ class AlignmentIndex:
     def has_any(self, utterances: Sequence[Utterance]) -> bool:
         for utterance in utterances:
             with suppress(InputError):
-                return bool(utterance.id in self._ctm or self._file(utterance))
+                if utterance.id not in self._ctm and self._file(utterance).suffix in METADATA:
+                    read_alignment(self._file(utterance))
+                return True
         return False
+
+    def check_current(self, utterance: Utterance, wave: Wave) -> None:
+        """Refuse a TextGrid that `align` made before the audio or the transcript changed."""
+        if utterance.id in self._ctm or not utterance.text:
+            return
+        path = self._file(utterance)
+        for log in filter(None, map(self._log, path.parents)):
+            made_here = log.path(utterance) == path and log.is_ours(utterance)
+            if made_here and not log.is_current(utterance, wave):
+                raise InputError(
+                    f"{path}: made from other audio or text; run `dtm-zoo align` again"
+                )
 
     def find(self, utterance: Utterance, seconds: float) -> Alignment:
         origin = "its CTM lines" if utterance.id in self._ctm else self._file(utterance)

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from dtm_zoo.boundaries import figures
 from dtm_zoo.boundaries.alignments import Interval, write_textgrid
+from dtm_zoo.boundaries.provenance import SUFFIX, textgrid_stem
 from dtm_zoo.boundaries.scores import Scores
-from dtm_zoo.boundaries.study import BASELINE, SWEEP_SELECTOR, Run, Study
-from dtm_zoo.core.files import id_path, write_json, write_text
+from dtm_zoo.boundaries.study import BASELINE, RATE_TOLERANCE, SWEEP_SELECTOR, Run, Study
+from dtm_zoo.core.files import write_json, write_text
 from dtm_zoo.report.bootstrap import INTERVALS
 from dtm_zoo.report.pages import Picture, Section, write_report
 from dtm_zoo.report.tables import Table
 
 DRAWN_UTTERANCES = 3
+OUTPUTS = ("report.html", "results.json", "selectors.csv", "layers.csv", "tables.tex")
+TEXTGRIDS = "textgrids"
 
 
 def _grouped(runs: Sequence[Run]) -> dict[tuple[str, float], list[Run]]:
@@ -32,7 +35,9 @@ def _edges(run: Run, index: int) -> list[float]:
 def notes(study: Study) -> list[str]:
     minutes = sum(one.seconds for one in study.test) / 60
     calibration = (
-        f"Thresholds were calibrated on {len(study.dev)} other utterances, then frozen."
+        f"Thresholds were calibrated on {len(study.dev)} other utterances. "
+        f"{len(study.recalibrated)} of them then missed their rate by over {RATE_TOLERANCE:.0%}, "
+        "and were calibrated on the test speech instead."
         if study.dev
         else "No --dev speech was given, so every selector got an exact budget."
     )
@@ -74,7 +79,7 @@ def _write_textgrids(study: Study, out: Path) -> None:
             ]
             for name, times in tiers.items()
         }
-        path = out / "textgrids" / f"{id_path(reference.utterance.id)}.TextGrid"
+        path = out / TEXTGRIDS / (textgrid_stem(reference.utterance.id) + SUFFIX)
         write_textgrid(path, spans, reference.seconds)
 
 
@@ -90,6 +95,14 @@ def write_outputs(
     caveats = [
         Table("Not measured", ["what", "why"], list(study.absent.items())),
         Table("Left out", ["utterance", "why"], study.faults),
+        Table(
+            "Thresholds calibrated on the test speech",
+            ["encoder", "layer", "grid Hz", "selector", "Hz with the threshold from --dev"],
+            [
+                [run.encoder, run.layer, 1 / run.segmenter.grid.hop, run.segmenter.name, rate]
+                for run, rate in study.recalibrated
+            ],
+        ),
     ]
 
     selector_tables = _selector_tables(scores)
@@ -112,7 +125,8 @@ def write_outputs(
     tables = [section for section in sections if isinstance(section, Table)]
     write_text(out / "tables.tex", "\n".join(table.latex() for table in tables))
     document = {name: table.records() for name, table in data.items()}
-    document |= {"not_measured": caveats[0].records(), "left_out": caveats[1].records()}
+    for name, table in zip(("not_measured", "left_out", "recalibrated"), caveats, strict=True):
+        document[name] = table.records()
     shown = {table.title: table.records() for table in tables}
     write_json(out / "results.json", {"aligner": study.aligner, **document, "tables": shown})
     sections += [table for table in caveats if table.rows]

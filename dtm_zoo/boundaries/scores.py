@@ -54,9 +54,6 @@ class Scores:
             return None
         return summarize(np.mean(higher, 0) - self._gains(run, "phoneme"))
 
-    def rate(self, run: Run) -> float:
-        return sum(len(cut.starts) for cut in run.cuts) / sum(x.seconds for x in self.study.test)
-
     def nmse(self, run: Run) -> Estimate:
         return pooled([(cut.nmse, 1) for cut in run.cuts], self.groups)
 
@@ -64,7 +61,7 @@ class Scores:
         rows: list[list[Cell]] = [
             [
                 run.segmenter.selector,
-                self.rate(run),
+                self.study.rate(run),
                 *(self.ratio(run, track) for track in self.tracks),
                 self.nmse(run),
                 median(cut.milliseconds for cut in run.cuts),
@@ -75,7 +72,12 @@ class Scores:
 
     def gain_table(self, title: str, heading: str, runs: dict[str, Run]) -> Table:
         rows: list[list[Cell]] = [
-            [name, self.rate(run), *(self.gain(run, t) for t in self.tracks), self.contrast(run)]
+            [
+                name,
+                self.study.rate(run),
+                *(self.gain(run, t) for t in self.tracks),
+                self.contrast(run),
+            ]
             for name, run in runs.items()
         ]
         return Table(title, [heading, "Hz", *self.tracks, CONTRAST], rows)
@@ -86,7 +88,7 @@ class Scores:
         for run in runs:
             how = run.segmenter
             head: list[Cell] = [run.encoder, run.layer, 1 / how.grid.hop, how.selector, how.rate]
-            head += [self.rate(run), how.threshold]
+            head += [self.study.rate(run), how.threshold]
             tail: list[Cell] = [None, None]
             if run.layer is None:
                 tail = [self.nmse(run), median(cut.milliseconds for cut in run.cuts)]

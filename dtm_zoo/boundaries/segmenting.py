@@ -56,6 +56,13 @@ class Segmenter:
         threshold = calibrate(selector, dev, seconds=seconds, rate=rate, max_span=max_span(grid))
         return cls(selector, rate, grid, threshold)
 
+    def recalibrated(self, clips: Sequence[Frames], seconds: float) -> "Segmenter":
+        """With the threshold for these clips; or with a budget, if no threshold gives the rate."""
+        try:
+            return self.calibrated(self.selector, self.rate, self.grid, clips, seconds)
+        except InputError:
+            return Segmenter(self.selector, self.rate, self.grid)
+
     @property
     def name(self) -> str:
         return f"{self.selector} {self.rate:g} Hz"

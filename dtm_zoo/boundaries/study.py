@@ -1,8 +1,9 @@
 """The study's two experiments: selectors on the 12.5 Hz grid, and a sweep of layers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -29,6 +30,8 @@ PAPER_ENCODERS = (
     "microsoft/wavlm-base-plus",
 )
 BASELINE, SWEEP_SELECTOR = "uniform", "similarity"
+RATE_TOLERANCE, RECALIBRATION_CLIPS = 0.02, 300
+FramesOf = Callable[[Reference], Frames]
 log = logging.getLogger(__name__)
 
 
@@ -40,6 +43,13 @@ class Run:
     segmenter: Segmenter
     layer: int | None = None
     cuts: list[Segmentation] = field(default_factory=list)
+
+
+def _layer(encoder: CachedEncoder, layer: int, grid: Grid, reference: Reference) -> Frames:
+    features = encoder.layers(reference.utterance, reference.audio_key)[layer]
+    if grid != encoder.grid:
+        features = encoder.grid.interpolate(features, grid, grid.frames(reference.seconds))
+    return Frames(features)
 
 
 @dataclass
@@ -54,6 +64,9 @@ class Study:
     """What could not run, and why."""
     selectors: list[Run] = field(default_factory=list)
     layers: list[Run] = field(default_factory=list)
+    recalibrated: list[tuple[Run, float]] = field(default_factory=list)
+    """Runs whose threshold from the development speech missed its rate, and the rate it gave."""
+    _runs: list[Run] = field(default_factory=list)
 
     @classmethod
     def prepare(
@@ -102,47 +115,77 @@ class Study:
             raise InputError("no encoder could be loaded")
         return encoders
 
-    @property
-    def dev_seconds(self) -> float:
-        return sum(reference.seconds for reference in self.dev)
+    def rate(self, run: Run) -> float:
+        """Spans a second, over all the test speech."""
+        return sum(len(cut.starts) for cut in run.cuts) / sum(one.seconds for one in self.test)
+
+    def _segment(self, runs: Sequence[Run], frames_of: FramesOf) -> None:
+        """Fill in the runs' cuts. An utterance that a selector refuses leaves the whole study."""
+        how = segment_and_measure if runs[0].layer is None else segment
+        for reference in tqdm(list(self.test), runs[0].encoder, disable=None, leave=False):
+            try:
+                frames = frames_of(reference)
+                cuts = [how(run.segmenter, frames, reference, self.tolerance) for run in runs]
+            except InputError as error:
+                if len(self.test) == 1:
+                    raise
+                self._leave_out(len(runs[0].cuts), error)
+                continue
+            for run, cut in zip(runs, cuts, strict=True):
+                run.cuts.append(cut)
+
+    def _leave_out(self, index: int, error: InputError) -> None:
+        self.faults.append((self.test.pop(index).utterance.id, str(error)))
+        log.warning("left out %s: %s", *self.faults[-1])
+        for run in self._runs:
+            del run.cuts[index : index + 1]
+
+    def run(
+        self,
+        encoder: str,
+        wanted: Sequence[tuple[str, float]],
+        frames_of: FramesOf,
+        grid: Grid = CODEC_GRID,
+        layer: int | None = None,
+    ) -> list[Run]:
+        """Segment the test speech by each selector at its rate.
+
+        Thresholds are calibrated on the development speech. One that then misses its rate would
+        make every comparison unfair, so it is calibrated again, on the test features.
+        """
+
+        def calibration(references: Sequence[Reference]) -> tuple[list[Frames], float]:
+            return list(map(frames_of, references)), sum(one.seconds for one in references)
+
+        dev = calibration(self.dev)
+        runs = [Run(encoder, Segmenter.calibrated(*one, grid, *dev), layer) for one in wanted]
+        self._runs += runs
+        self._segment(runs, frames_of)
+        missed = [
+            run
+            for run in runs
+            if run.segmenter.threshold is not None
+            and abs(self.rate(run) / run.segmenter.rate - 1) > RATE_TOLERANCE
+        ]
+        if missed:
+            sample = calibration(self.test[:: -(-len(self.test) // RECALIBRATION_CLIPS)])
+            for run in missed:
+                self.recalibrated.append((run, self.rate(run)))
+                run.segmenter, run.cuts = run.segmenter.recalibrated(*sample), []
+            self._segment(missed, frames_of)
+        return runs
 
     def compare_selectors(
         self, encoder: CachedEncoder, selectors: Sequence[str], rates: Sequence[float]
     ) -> None:
-        dev = [on_codec_grid(encoder, one) for one in tqdm(self.dev, "dev", disable=None)]
-        runs = [
-            Run(encoder.name, Segmenter.calibrated(name, rate, CODEC_GRID, dev, self.dev_seconds))
-            for rate in dict.fromkeys(rates)
-            for name in dict.fromkeys([BASELINE, *selectors])
-        ]
-        for reference in tqdm(self.test, encoder.name, disable=None):
-            frames = on_codec_grid(encoder, reference)
-            for run in runs:
-                run.cuts.append(
-                    segment_and_measure(run.segmenter, frames, reference, self.tolerance)
-                )
-        self.selectors += runs
+        wanted = dict.fromkeys((name, rate) for rate in rates for name in [BASELINE, *selectors])
+        self.selectors += self.run(encoder.name, list(wanted), partial(on_codec_grid, encoder))
 
     def sweep_layers(self, encoder: CachedEncoder, rate: float) -> None:
-        """On the encoder's own grid, as in the paper, and on the codecs' 12.5 Hz."""
-
-        def layer_of(reference: Reference, layer: int, grid: Grid) -> Frames:
-            features = encoder.layers(reference.utterance, reference.audio_key)[layer]
-            if grid != encoder.grid:
-                features = encoder.grid.interpolate(features, grid, grid.frames(reference.seconds))
-            return Frames(features)
-
-        def run(selector: str, layer: int | None, grid: Grid) -> Run:
-            dev = [] if layer is None else [layer_of(one, layer, grid) for one in self.dev]
-            segmenter = Segmenter.calibrated(selector, rate, grid, dev, self.dev_seconds)
-            cuts = [
-                segment(segmenter, layer_of(one, layer or 0, grid), one, self.tolerance)
-                for one in self.test
-            ]
-            return Run(encoder.name, segmenter, layer, cuts)
-
+        """On the encoder's own grid, as in the paper, and on the codecs'."""
         depth = len(encoder.layers(self.test[0].utterance, self.test[0].audio_key))
         for grid in dict.fromkeys([encoder.grid, CODEC_GRID]):
-            self.layers.append(run(BASELINE, None, grid))
-            for layer in tqdm(range(depth), "layers", disable=None):
-                self.layers.append(run(SWEEP_SELECTOR, layer, grid))
+            for layer in tqdm([None, *range(depth)], "layers", disable=None):
+                wanted = [(BASELINE if layer is None else SWEEP_SELECTOR, rate)]
+                frames_of = partial(_layer, encoder, layer or 0, grid)
+                self.layers += self.run(encoder.name, wanted, frames_of, grid, layer)

@@ -102,6 +102,7 @@ def references(
             if index:
                 reference.tracks |= signal_tracks(wave)
                 alignment = index.find(utterance, seconds)
+                index.check_current(utterance, wave)
                 reference.tracks |= aligned_tracks(alignment, seconds, bpe)
                 reference.words = alignment.words
         except InputError as error:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dtm_zoo.asr.model import Transcriber
 from dtm_zoo.boundaries.features import CachedEncoder
-from dtm_zoo.boundaries.segmenting import Segmenter, max_span, on_codec_grid, segment_and_measure
+from dtm_zoo.boundaries.segmenting import max_span, on_codec_grid
 from dtm_zoo.boundaries.study import Run, Study
 from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.core.files import digest
@@ -55,19 +55,19 @@ class Condition:
 
 def partition_conditions(study: Study, encoder: CachedEncoder) -> dict[str, list[Condition]]:
     """For each track: its own partition, then the controls at the rate that it came to."""
-    seconds, groups = sum(one.seconds for one in study.test), {}
-    dev = [on_codec_grid(encoder, one) for one in study.dev]
-    clips = [(on_codec_grid(encoder, one), one) for one in study.test]
-    for track in PARTITIONS:
-        if all(track in one.tracks for one in study.test):
-            own = [track_partition(one.tracks[track], len(frames)) for frames, one in clips]
-            rate = round(sum(map(len, own)) / seconds, 2)
-            groups[track] = [Condition(f"{track}s", own)]
-            for name in CONTROLS:
-                segmenter = Segmenter.calibrated(name, rate, CODEC_GRID, dev, study.dev_seconds)
-                cuts = [segment_and_measure(segmenter, *clip, study.tolerance) for clip in clips]
-                groups[track].append(Condition.of(Run(encoder.name, segmenter, cuts=cuts)))
-    return groups
+    tracks = [track for track in PARTITIONS if all(track in one.tracks for one in study.test)]
+
+    def own(track: str) -> list[NDArray[np.int64]]:
+        return [track_partition(x.tracks[track], CODEC_GRID.frames(x.seconds)) for x in study.test]
+
+    seconds = sum(one.seconds for one in study.test)
+    rates = [min(round(sum(map(len, own(x))) / seconds, 2), 1 / CODEC_GRID.hop) for x in tracks]
+    wanted = [(name, rate) for rate in rates for name in CONTROLS]
+    runs = iter(study.run(encoder.name, wanted, partial(on_codec_grid, encoder)) if tracks else [])
+    return {
+        track: [Condition(f"{track}s", own(track)), *(Condition.of(next(runs)) for _ in CONTROLS)]
+        for track in tracks
+    }
 
 
 class Measurements:

@@ -1,12 +1,13 @@
 """The study's Tables 2 to 4 and Figure 3."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from statistics import median
 
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from scipy.stats import spearmanrho
+from scipy.stats import ConstantInputWarning, PermutationMethod, spearmanrho
 
 from dtm_zoo.boundaries.scores import Scores
 from dtm_zoo.boundaries.study import BASELINE, Run
@@ -14,16 +15,31 @@ from dtm_zoo.boundaries.tracks import HIGHER_LEVEL
 from dtm_zoo.evaluation.summary import Measure, measures
 from dtm_zoo.evaluation.systems import ORIGINAL
 from dtm_zoo.report import tables
-from dtm_zoo.report.bootstrap import resampled, summarize
+from dtm_zoo.report.bootstrap import Estimate, resampled, summarize
 from dtm_zoo.report.pages import Picture, plot_label
 from dtm_zoo.report.tables import Table
 from dtm_zoo.study.conditions import TRANSCRIBER, Condition, Measurements
 
 Samples = NDArray[np.float64]
 """A statistic of the data, then of each resample of speakers."""
+FEWEST_POINTS = 3
 STARS = (
     "A star marks a difference whose 95% interval leaves out 0, with no correction for the many."
 )
+
+
+def rank_correlation(a: Samples, b: Samples) -> Estimate:
+    """Spearman's correlation of two measures [selectors, samples].
+
+    Resampling speakers cannot tell that a few points are in order by chance. So a star also
+    needs p < 0.05 in a test that permutes the selectors, which fewer than five cannot reach.
+    """
+    with warnings.catch_warnings(action="ignore", category=ConstantInputWarning):
+        estimate = summarize(spearmanrho(a, b).statistic)
+        if not estimate.beyond_noise:
+            return estimate
+        chance = spearmanrho(a[:, 0], b[:, 0], method=PermutationMethod(rng=0)).pvalue
+    return tables.Difference._make(estimate) if chance < 0.05 else estimate
 
 
 class UtilityTables:
@@ -63,7 +79,7 @@ class UtilityTables:
         for index, run in enumerate(runs):
             values = [summarize(column[index]) for column in columns.values()]
             runtime = median(cut.milliseconds for cut in run.cuts)
-            rows.append([run.segmenter.selector, self.scores.rate(run), *values, runtime])
+            rows.append([run.segmenter.selector, self.scores.study.rate(run), *values, runtime])
             if index != baseline:
                 gaps = [summarize(column[index] - column[baseline]) for column in columns.values()]
                 changes.append([run.segmenter.selector, *map(tables.Difference._make, gaps)])
@@ -73,7 +89,8 @@ class UtilityTables:
             if m.name == "WER"
         )
         judges = "; ".join(f"{m.label} by {m.judge}" for m in self.measures)
-        note = f"Span means of {self.measured.full.name}. {judges}.{originals}"
+        spans = f"Span means of {self.measured.full.name}, cut on {runs[0].encoder}"
+        note = f"{spans}. {judges}.{originals}"
         yield Table(f"Utility at {rate:g} Hz", ["selector", "Hz", *columns, "ms"], rows, note)
         yield Table(
             f"Utility minus Uniform's at {rate:g} Hz", ["selector", *columns], changes, STARS
@@ -85,12 +102,12 @@ class UtilityTables:
         rows: list[list[tables.Cell]] = []
         for track in self.scores.tracks:
             alignment = np.array([self.scores.samples(run, track) for run in runs])
-            ranks = [
-                summarize(spearmanrho(alignment, column).statistic) for column in columns.values()
-            ]
-            rows.append([track, *map(tables.Difference._make, ranks)])
+            rows.append([track, *(rank_correlation(alignment, one) for one in columns.values())])
         title = f"Spearman correlation of F1 with utility at {runs[0].segmenter.rate:g} Hz"
-        note = f"Over {len(runs)} selectors. Intervals resample speakers, not selectors."
+        note = (
+            f"Over {len(runs)} selectors. Intervals resample speakers. A star needs one that "
+            "leaves out 0, and p < 0.05 when the selectors are permuted."
+        )
         return Table(title, ["track", *columns], rows, note)
 
     def partitions(self, groups: dict[str, list[Condition]]) -> Table:
