@@ -87,5 +87,6 @@ def is_truncated(file: BinaryIO, size: int, stream: AudioStream, seconds: float)
     if kind == "mp3":
         size -= id3_size(file.read(10))
         # A length that FFmpeg has only estimated, from the file's size, never needs more bytes.
-        return seconds < stated - 0.1 and stated * (stream.bit_rate or 0) / 8 > size + 1
+        needed = stated * (stream.codec_context.bit_rate or 0) / 8
+        return seconds < stated - 0.1 and needed > size + 1
     return kind in SLACK_SECONDS and seconds < stated - SLACK_SECONDS[kind] - 1e-6
