@@ -47,7 +47,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
     # -S leaves out the editable install; the dependencies come from the path alone.
-    env = {"PYTHONPATH": f"{tmp_path / 'site'}{os.pathsep}{sysconfig.get_path('purelib')}"}
+    # The standard library goes first, since Resemblyzer installs an old `typing` module.
+    paths = [str(tmp_path / "site"), *map(sysconfig.get_path, ("stdlib", "purelib"))]
+    env = {"PYTHONPATH": os.pathsep.join(paths)}
 
     def installed(*arguments, **options):
         return run(
