@@ -4,8 +4,9 @@ PEER ?= none
 NEWEST_PYTHON ?= python3.15
 BIN = .venv/bin
 NEWEST = $(CURDIR)/.venv/newest
+OLDEST = $(CURDIR)/.venv/oldest
 
-.PHONY: demo test lint test-newest test-gpu test-extras
+.PHONY: demo test lint test-newest test-oldest test-gpu test-extras
 
 demo: .venv/.base
 	$(BIN)/dtm-zoo demo
@@ -19,11 +20,23 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 # What a new user gets: the built wheel with today's dependencies, run outside the checkout.
+# The tests of audio files follow, since PyAV is what differs most between Pythons.
 test-newest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(NEWEST)
 	$(BIN)/uv build --quiet --wheel --python $(NEWEST) --out-dir $(NEWEST)/run
 	$(BIN)/uv pip install --quiet --python $(NEWEST) $(NEWEST)/run/*.whl
 	cd $(NEWEST)/run && ../bin/dtm-zoo demo
+	$(BIN)/uv pip install --quiet --python $(NEWEST) pytest
+	$(NEWEST)/bin/pytest -q --noconftest tests/test_audio_files.py
+
+# Whether the lower bounds in pyproject.toml are true.
+test-oldest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON) $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e .
+	$(OLDEST)/bin/dtm-zoo demo --out $(OLDEST)/demo
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e '.[all]'
+	$(BIN)/uv pip install --quiet --python $(OLDEST) -e '.[dev]'
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest -n 2 --dist loadfile
 
 # The CUDA kernels against the plain reference, then their speed. PEER=kyutai/mimi downloads the peer.
 test-gpu: .venv/.dev

@@ -212,7 +212,7 @@ def test_a_wav_may_count_its_header_as_data(tmp_path):
 def test_cover_art_does_not_hide_that_an_mp3_is_truncated(tmp_path):
     sound = save(tmp_path, "a.mp3", options={"id3v2_version": "0"}).read_bytes()
     data = b"ID3\3\0\0\0\4\0\0" + bytes(1 << 16) + sound
-    assert len(read_audio(Clip(data), RATE)) == len(SPEECH)
+    assert np.array_equal(read_audio(Clip(data), RATE), read_audio(Clip(sound), RATE))
     with pytest.raises(InputError, match="truncated"):
         read_audio(Clip(data[: -len(sound) // 4]), RATE)
 

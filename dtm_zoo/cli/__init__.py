@@ -4,10 +4,12 @@ import io
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
+from dtm_zoo.cli.overview import Overview
 from dtm_zoo.core.errors import InputError, needs_extra
 
 EXTRAS = {
@@ -25,7 +27,8 @@ EXTRAS = {
 """The extra that brings each module."""
 
 app = typer.Typer(
-    help="Variable-frame-rate speech tokens.",
+    cls=Overview,
+    help="Variable-frame-rate speech tokens. `dtm-zoo COMMAND --help` lists a command's options.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -35,6 +38,26 @@ app = typer.Typer(
 for module in (clips, corpus, recipe, evaluation, lab, speed):
     app.add_typer(module.app)
 app.add_typer(asr.app, name="asr")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dtm-zoo {version('dtm-zoo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Show the version and exit.", callback=_show_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def _explain(error: Exception) -> str:
