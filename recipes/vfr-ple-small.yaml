@@ -1,6 +1,8 @@
 # 800 bps, and what learns most in a core-hour. docs/zoo.md says why it differs from the paper.
 model:
-  spectrum: magnitude
+  stem: magnitude
+  head: magnitude
+  frame_hops: 1
   n_fft: 512
   hop: 160
   width: 256

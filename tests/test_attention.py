@@ -1,7 +1,6 @@
 """Every attention path against a plain masked one. The CUDA tests skip without a GPU."""
 
-from importlib.util import find_spec
-
+import pystoi
 import pytest
 import torch
 from hypothesis import given
@@ -9,13 +8,22 @@ from hypothesis import strategies as st
 from support import RATE
 
 from dtm_zoo import DTMCodec
-from dtm_zoo.codecs.dtm import batching
-from dtm_zoo.nn.attention import Blockwise, Fused, checked, flash_kernel, torch_kernel
+from dtm_zoo.codecs.dtm import inference
+from dtm_zoo.nn.attention import (
+    Blockwise,
+    Fused,
+    best_kernel,
+    block_size,
+    checked,
+    flash_kernel,
+    torch_kernel,
+)
+from dtm_zoo.nn.streams import Reach, Rows
 from dtm_zoo.nn.transformer import Stack
 from dtm_zoo.speed.cases import changed_share
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-flash = pytest.mark.skipif(not find_spec("flash_attn"), reason="needs flash-attn")
+flash = pytest.mark.skipif(best_kernel() is not flash_kernel, reason="needs flash-attn")
 LENGTHS = st.lists(st.integers(1, 50), min_size=1, max_size=4)
 
 
@@ -23,13 +31,14 @@ def plain_kernel(query, key, value, edges, longest, reach):
     rows = torch.arange(len(query), device=query.device)
     owners = torch.bucketize(rows, edges, right=True)
     assert longest == edges.diff().max()
-    allowed = (owners == owners[:, None]) & ((rows - rows[:, None]).abs() <= reach)
+    apart = rows - rows[:, None]
+    allowed = (owners == owners[:, None]) & (apart >= -reach.behind) & (apart <= reach.ahead)
     scores = torch.einsum("qhd,khd->hqk", query, key) / query.shape[-1] ** 0.5
     return torch.einsum("hqk,khd->qhd", scores.masked_fill(~allowed, -torch.inf).softmax(-1), value)
 
 
 def assert_agrees(plan_for, lengths, reach, device="cpu", dtype=torch.float32, atol=1e-5):
-    owners = torch.repeat_interleave(torch.tensor([*lengths, -sum(lengths) % reach]))
+    owners = torch.repeat_interleave(torch.tensor([*lengths, -sum(lengths) % reach.behind]))
     torch.manual_seed(0)
     inputs = torch.randn(3, len(owners), 2, 32).to(dtype).float().requires_grad_()
     weights = torch.randn(inputs.shape[1:])
@@ -44,25 +53,30 @@ def assert_agrees(plan_for, lengths, reach, device="cpu", dtype=torch.float32, a
         assert torch.allclose(ours, theirs, atol=atol)
 
 
-@given(LENGTHS, st.sampled_from([1, 4, 16, 32, 64]))
-def test_blockwise_attention_agrees_forward_and_backward(lengths, reach):
-    assert_agrees(Blockwise.of, [length * max(reach // 16, 1) for length in lengths], reach)
+@given(LENGTHS, st.sampled_from([1, 4, 16, 32, 64]), st.booleans(), st.booleans())
+def test_blockwise_attention_agrees_forward_and_backward(lengths, reach, causal, inferring):
+    def plan_for(owners, window):
+        return Blockwise.of(owners, window, block_size(reach, inferring))
+
+    lengths = [length * max(reach // 16, 1) for length in lengths]
+    assert_agrees(plan_for, lengths, Reach(reach, 0 if causal else reach))
 
 
-@given(LENGTHS)
-def test_no_sequence_in_a_stack_sees_another(lengths):
+@given(LENGTHS, st.sampled_from([None, 0, 3]))
+def test_no_sequence_in_a_stack_sees_another(lengths, lookahead):
     torch.manual_seed(0)
-    stack = Stack(layers=2, width=16, heads=2, hidden=16, window=8, kernel=5, eps=1e-5)
-    x = torch.randn(sum(lengths), 16)
-    alone = torch.cat([stack(rows, [len(rows)]) for rows in x.split(lengths)])
-    assert torch.allclose(stack(x, lengths), alone, atol=1e-5)
+    shape = {"layers": 2, "width": 16, "heads": 2, "hidden": 16, "window": 8, "kernel": 5}
+    stack = Stack(**shape, eps=1e-5, lookahead=lookahead)
+    x = Rows(torch.randn(sum(lengths), 16), lengths)
+    alone = torch.cat([stack(Rows.of(rows)).values for rows in x.split()])
+    assert torch.allclose(stack(x).values, alone, atol=1e-5)
     with torch.no_grad():
-        assert torch.allclose(stack(x, lengths), alone, atol=1e-5)
+        assert torch.allclose(stack(x).values, alone, atol=1e-5)
 
 
 def test_a_kernel_that_ignores_the_window_is_an_error():
     def windowless(query, key, value, edges, longest, reach):
-        return plain_kernel(query, key, value, edges, longest, longest)
+        return plain_kernel(query, key, value, edges, longest, Reach(longest, longest))
 
     assert checked(plain_kernel, torch.device("cpu"), torch.float32) is plain_kernel
     with pytest.raises(RuntimeError, match="windowless does not compute windowed attention"):
@@ -74,13 +88,14 @@ def test_packed_batches_agree_with_single_clips(codec, long_speech, token_rate, 
     clips = [
         long_speech[a:b] for a, b in [(0, 1), (0, 36_800), (9, 99_999), (9000, 20_200), (0, 16_000)]
     ]
-    packed = DTMCodec.from_pretrained("vfr-ple-small")
-    packed.pack_batches, packed.piece_size = True, 400
-    monkeypatch.setattr(batching, "BATCH_FRAMES", 300)
-    expected = codec.encode(clips, RATE, token_rate=token_rate)
-    assert packed.encode(clips, RATE, token_rate=token_rate) == expected
-    for ours, theirs in zip(packed.decode(expected), codec.decode(expected), strict=True):
-        assert torch.allclose(ours, theirs, atol=0.02)
+    alone = [codec.encode(clip, RATE, token_rate=token_rate) for clip in clips]
+    waves = list(map(codec.decode, alone))
+    monkeypatch.setattr(codec, "piece_size", 400)
+    for room in (300, inference.GPU_BATCH_FRAMES):
+        monkeypatch.setattr(inference, "CPU_BATCH_FRAMES", room)
+        assert codec.encode(clips, RATE, token_rate=token_rate) == alone
+        for ours, theirs in zip(codec.decode(alone), waves, strict=True):
+            assert torch.allclose(ours, theirs, atol=0.003)
 
 
 @cuda
@@ -90,7 +105,7 @@ def test_cuda_kernels_agree_forward_and_backward(kernel, dtype):
     def plan_for(owners, reach):
         return Fused.of(kernel, owners, reach, torch.device("cuda"))
 
-    assert_agrees(plan_for, [1, 300, 64, 129], 64, "cuda", dtype, atol=0.05)
+    assert_agrees(plan_for, [1, 300, 64, 129], Reach(64, 64), "cuda", dtype, atol=0.05)
 
 
 @cuda
@@ -100,4 +115,4 @@ def test_cuda_round_trip(codec, samples, dtype, most_changed):
     fast, expected = DTMCodec.from_pretrained(device="cuda", dtype=dtype), codec.encode(clips)
     assert changed_share(fast.encode(clips), expected) < most_changed
     for ours, theirs in zip(fast.decode(expected), codec.decode(expected), strict=True):
-        assert ours.std() == pytest.approx(theirs.std(), rel=0.05)
+        assert pystoi.stoi(theirs.numpy(), ours.numpy(), RATE) > 0.95

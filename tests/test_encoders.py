@@ -61,12 +61,12 @@ def test_the_mimi_grid(tiny_mimi):
 @pytest.mark.parametrize("spectrum", ["complex", "magnitude"])
 def test_the_grid_of_our_own_encoder(tmp_path, spectrum):
     torch.manual_seed(0)
-    codec = DTMCodec.from_recipe(
-        "debug", ["model.dense_encoder.window=0", f"model.spectrum={spectrum}"]
-    )
+    hops = 2 if spectrum == "complex" else 1
+    settings = ["dense_encoder.window=0", f"stem={spectrum}", f"frame_hops={hops}"]
+    codec = DTMCodec.from_recipe("debug", [f"model.{setting}" for setting in settings])
     codec.save_pretrained(tmp_path)
     encoder = any_encoder(str(tmp_path))
-    encoder.codec.stem.LEVEL_REACH = 0
+    encoder.codec.stem.level_reach = (0, 0)
     assert_centred(encoder)
 
 

@@ -132,7 +132,7 @@ def test_select_cuts_where_the_codecs_own_ple_does(seed, frames, tau):
     x, rng = walk(seed, frames).astype(np.float32), np.random.default_rng(seed)
     x = x[np.sort(rng.integers(frames, size=frames))]  # Some frames repeat, and some are zero.
     x[rng.random(frames) < 0.2] = 0
-    keep = crossings(neighbour_distances(torch.from_numpy(x)).cumsum(), tau)
+    keep = crossings(neighbour_distances(torch.from_numpy(x)).numpy().cumsum(), tau)
     assert select("ple", x, threshold=tau).tolist() == np.flatnonzero(keep).tolist()
 
 

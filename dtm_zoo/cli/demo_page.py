@@ -43,7 +43,7 @@ def _version(label: str, codec: Codec, tokens: Tokens) -> dict[str, Any]:
 
 def _close_up(codec: DTMCodec, wave: Wave, tokens: Tokens) -> dict[str, Any]:
     """PLE's path, in steps of tau, over the stretch where the spans differ most."""
-    path = neighbour_distances(codec.features(wave, codec.sample_rate)).cumsum() / codec.tau
+    path = neighbour_distances(codec.features(wave, codec.sample_rate)).numpy().cumsum() / codec.tau
     width = min(round(CLOSE_UP_SECONDS * codec.space.frame_rate), len(path))
     kept = np.isin(np.arange(len(path)), tokens.starts.numpy())
     density = np.convolve(kept, np.ones(max(width // 6, 1)), "same")

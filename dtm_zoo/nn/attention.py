@@ -3,21 +3,22 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dtm_zoo.nn.streams import Reach
+
 ROPE_BASE = 10_000.0
-Kernel = Callable[[Tensor, Tensor, Tensor, Tensor, int, int], Tensor]
+Kernel = Callable[[Tensor, Tensor, Tensor, Tensor, int, Reach], Tensor]
 """(query, key, value, int32 row at which each sequence starts and the end, longest, reach)."""
 
 
 def rope_angles(positions: Tensor, head_dim: int) -> Tensor:
-    """Cosines and sines of RoPE: [rows] -> [2, rows, 1, head_dim / 2]."""
-    exponents = torch.arange(0, head_dim, 2, device=positions.device, dtype=torch.float64)
+    """Cosines and sines of RoPE, on the CPU: [rows] -> [2, rows, 1, head_dim / 2]."""
+    exponents = torch.arange(0, head_dim, 2, dtype=torch.float64)
     angles = positions[:, None, None] * ROPE_BASE ** (-exponents / head_dim)
     return torch.stack([angles.cos(), angles.sin()]).float()
 
@@ -29,10 +30,9 @@ def rotate(x: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
 
 
-def block_size(reach: int, device: torch.device) -> int:
+def block_size(reach: int, inferring: bool) -> int:
     """Short blocks waste the least work outside the window; long ones have a faster backward."""
-    inferring = device.type == "cpu" and not torch.is_grad_enabled()
-    return math.gcd(reach, 16) if inferring else reach or 32
+    return math.gcd(reach, 16) if inferring else reach
 
 
 def _windows(x: Tensor, block: int, reach: int, fill: int = 0) -> Tensor:
@@ -46,16 +46,17 @@ def _windows(x: Tensor, block: int, reach: int, fill: int = 0) -> Tensor:
 
 
 class Blockwise(NamedTuple):
-    """Each block of rows attends to itself and `reach` rows on each side, under a mask."""
+    """Each block of rows attends to itself and to rows on each side, under a mask."""
 
     bias: Tensor
     """[blocks, 1, block, block + 2 * reach]: 0 where a row may see a key, and -inf elsewhere."""
 
     @classmethod
-    def of(cls, owners: Tensor, reach: int) -> "Blockwise":
-        block = block_size(reach, owners.device)
+    def of(cls, owners: Tensor, window: Reach, block: int) -> "Blockwise":
+        reach = window.behind
         offsets = torch.arange(-reach, block + reach, device=owners.device)
-        near = (offsets - offsets[reach : reach + block, None]).abs() <= reach
+        apart = offsets - offsets[reach : reach + block, None]
+        near = (apart >= -reach) & (apart <= window.ahead)
         keys = _windows(owners[:, None, None], block, reach, fill=-2).mT
         return cls(torch.where(near & (owners.view(-1, 1, block, 1) == keys), 0.0, -torch.inf))
 
@@ -78,10 +79,10 @@ class Fused(NamedTuple):
     kernel: Kernel
     edges: Tensor
     longest: int
-    reach: int
+    reach: Reach
 
     @classmethod
-    def of(cls, kernel: Kernel, owners: Tensor, reach: int, device: torch.device) -> "Fused":
+    def of(cls, kernel: Kernel, owners: Tensor, reach: Reach, device: torch.device) -> "Fused":
         lengths = owners.unique_consecutive(return_counts=True)[1]
         edges = F.pad(lengths.cumsum(0), (1, 0)).int().to(device, non_blocking=True)
         return cls(kernel, edges, int(lengths.max()), reach)
@@ -92,21 +93,19 @@ class Fused(NamedTuple):
 
 
 def flash_kernel(
-    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: int
+    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: Reach
 ) -> Tensor:
     from flash_attn import flash_attn_varlen_func
 
-    return flash_attn_varlen_func(
-        q, k, v, edges, edges, longest, longest, window_size=(reach, reach)
-    )
+    return flash_attn_varlen_func(q, k, v, edges, edges, longest, longest, window_size=reach)
 
 
 def torch_kernel(
-    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: int
+    q: Tensor, k: Tensor, v: Tensor, edges: Tensor, longest: int, reach: Reach
 ) -> Tensor:
     from torch.nn.attention.varlen import varlen_attn
 
-    mixed = varlen_attn(q, k, v, edges, edges, longest, longest, window_size=(reach, reach))
+    mixed = varlen_attn(q, k, v, edges, edges, longest, longest, window_size=reach)
     assert isinstance(mixed, Tensor)
     return mixed
 
@@ -116,18 +115,29 @@ def checked(kernel: Kernel, device: torch.device, dtype: torch.dtype) -> Kernel:
     """A kernel is trusted only once it has matched the block-wise path on ragged input."""
     owners = torch.repeat_interleave(torch.tensor([5, 70, 21]))
     inputs = torch.randn(3, len(owners), 2, 32, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        found = Fused.of(kernel, owners, 16, device).attend(*inputs.to(device, dtype))
-        expected = Blockwise.of(owners, 16).attend(*inputs.to(dtype).float())
-    if not torch.allclose(found.float().cpu(), expected, atol=0.03):
-        raise RuntimeError(f"{kernel.__name__} does not compute windowed attention on {device}")
+    for reach in (Reach(16, 16), Reach(16, 0)):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            found = Fused.of(kernel, owners, reach, device).attend(*inputs.to(device, dtype))
+            expected = Blockwise.of(owners, reach, 16).attend(*inputs.to(dtype).float())
+        if not torch.allclose(found.float().cpu(), expected, atol=0.03):
+            raise RuntimeError(f"{kernel.__name__} does not compute windowed attention on {device}")
     return kernel
 
 
+@cache
+def best_kernel() -> Kernel:
+    """flash-attn 2 if it is installed. Version 4 has the package's name, but not this function."""
+    try:
+        from flash_attn import flash_attn_varlen_func  # noqa: F401
+    except ImportError:
+        return torch_kernel
+    return flash_kernel
+
+
 def plan_attention(
-    owners: Tensor, reach: int, head_dim: int, device: torch.device
+    owners: Tensor, reach: Reach, block: int, head_dim: int, device: torch.device
 ) -> Blockwise | Fused:
-    """`owners` [rows], on the CPU, numbers each row's sequence; a row sees `reach` on each side.
+    """`owners` [rows], on the CPU, numbers each row's sequence, in whole blocks.
 
     The fused kernels need half precision, a GPU from Ampere on, and a head size that they have.
     """
@@ -135,8 +145,6 @@ def plan_attention(
         device.type == "cuda" and torch.is_autocast_enabled("cuda") and head_dim in (32, 64, 128)
     )
     if not (fusable and torch.cuda.get_device_capability(device)[0] >= 8):
-        return Blockwise.of(owners.to(device, non_blocking=True), reach)
-    kernel = flash_kernel if find_spec("flash_attn") else torch_kernel
-    return Fused.of(
-        checked(kernel, device, torch.get_autocast_dtype("cuda")), owners, reach, device
-    )
+        return Blockwise.of(owners.to(device, non_blocking=True), reach, block)
+    kernel = checked(best_kernel(), device, torch.get_autocast_dtype("cuda"))
+    return Fused.of(kernel, owners, reach, device)

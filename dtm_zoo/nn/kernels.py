@@ -1,28 +1,44 @@
-"""The stacks' heavy operations, each by its fastest route.
+"""The networks' heavy operations, each by its fastest route.
 
 Float32 inference on a CPU goes to oneDNN. On AMD processors that is twice as fast as PyTorch's
 default, and a row's result depends neither on the other rows nor on the number of threads.
+PyTorch does not promise to keep that entry point, so without it the public functions do the work.
 """
+
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def infers_on_cpu(x: Tensor) -> bool:
+    """Whether `x` is plain data on a CPU, with no graph being recorded or traced."""
+    return x.is_cpu and not torch.is_grad_enabled() and not torch.compiler.is_compiling()
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+    if x.numel() == x.shape[-1]:  # A single row would take another kernel, and round differently.
+        return _onednn(torch.stack([x, x]), weight, bias, activation)[0]
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
+
+
+@cache
+def _has_onednn() -> bool:
+    x = torch.linspace(-1, 1, 16, dtype=torch.float32, device="cpu").view(4, 4)
+    try:
+        return torch.allclose(_onednn(x, x, None, "swish"), F.silu(x @ x.T), atol=1e-4)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
 def _uses_onednn(x: Tensor) -> bool:
-    return (
-        x.is_cpu
-        and not torch.is_grad_enabled()
-        and not torch.is_autocast_enabled("cpu")
-        and not torch.compiler.is_compiling()
-        and torch.backends.mkldnn.is_available()
-    )
+    plain = infers_on_cpu(x) and x.dtype == torch.float32 and x.numel() > 0
+    return plain and not torch.is_autocast_enabled("cpu") and _has_onednn()
 
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _uses_onednn(x):
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+    return _onednn(x, weight, bias, "none") if _uses_onednn(x) else F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):
@@ -30,13 +46,22 @@ class Linear(nn.Linear):
         return project(x, self.weight, self.bias)
 
 
-def swiglu(x: Tensor, weight: Tensor) -> Tensor:
-    """silu(x G') * (x V'), where `weight` is G above V."""
-    if _uses_onednn(x):
-        gate, value = weight.chunk(2)
-        gated = torch.ops.mkldnn._linear_pointwise(x, gate, None, "swish", [], "")
-        return gated.mul_(project(x, value))
-    gate, value = F.linear(x, weight).chunk(2, dim=-1)
+def _is_untouched(layer: nn.Module) -> bool:
+    """Whether calling `layer` would do nothing but multiply by its weight."""
+    hooks = [getattr(layer, name, True) for name in ("_forward_hooks", "_forward_pre_hooks")]
+    hooks += [
+        getattr(nn.modules.module, name, True)
+        for name in ("_global_forward_hooks", "_global_forward_pre_hooks")
+    ]
+    return type(layer) is Linear and "forward" not in vars(layer) and not any(hooks)
+
+
+def swiglu(x: Tensor, up: nn.Linear) -> Tensor:
+    """silu(gate) * value, where `up` gives the gate and then the value."""
+    if _uses_onednn(x) and _is_untouched(up):
+        gate, value = up.weight.chunk(2)
+        return _onednn(x, gate, None, "swish").mul_(project(x, value))
+    gate, value = up(x).chunk(2, dim=-1)
     return F.silu(gate) * value
 
 
@@ -55,13 +80,13 @@ def convolve(
     return image.permute(0, 2, 3, 1)[0, 0]
 
 
-def depthwise_conv(x: Tensor, taps: Tensor) -> Tensor:
-    """[rows, width] by [kernel, width], centred."""
-    reach = len(taps) // 2
+def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
+    """[rows, width] by [kernel, width]. At most half of the taps lie `ahead` of a row."""
+    behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
     if not (x.is_cpu and torch.is_grad_enabled()):
-        return convolve(x, taps.T[:, None], padding=reach, groups=x.shape[1])
-    padded = F.pad(x, (0, 0, reach, reach))  # On a CPU, conv2d has a very slow backward pass.
-    total = padded[: len(x)] * taps[0]
-    for shift in range(1, len(taps)):
-        total = torch.addcmul(total, padded[shift : shift + len(x)], taps[shift])
+        return convolve(x, taps.T[:, None], padding=behind, groups=x.shape[1])[:rows]
+    padded = F.pad(x, (0, 0, behind, ahead))  # On a CPU, conv2d has a very slow backward pass.
+    total = padded[:rows] * taps[0]
+    for shift in range(1, taps.shape[0]):
+        total = torch.addcmul(total, padded[shift : shift + rows], taps[shift])
     return total

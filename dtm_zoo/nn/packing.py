@@ -1,42 +1,80 @@
 """Between frames and tokens. `durations` [tokens] are the run lengths of the keep-mask."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
+
+from dtm_zoo.nn.streams import Rows
+
+
+def run_lengths(keep: Tensor) -> Tensor:
+    """A keep-mask [frames] as durations [tokens]."""
+    return torch.cat([keep, keep.new_ones(1)]).nonzero()[:, 0].diff()
 
 
 def span_starts(durations: Tensor) -> Tensor:
     return durations.cumsum(0) - durations
 
 
-def _places(durations: Tensor, frames: int) -> tuple[Tensor, Tensor]:
-    """Each frame's token, and its offset within that token's span."""
-    token = torch.repeat_interleave(durations, output_size=frames)
-    return token, torch.arange(frames, device=durations.device) - span_starts(durations)[token]
+def _span_sums(frames: Tensor, durations: Tensor) -> Tensor:
+    token = torch.repeat_interleave(durations, output_size=frames.shape[0])
+    return frames.new_zeros(durations.shape[0], frames.shape[1]).index_add(0, token, frames)
 
 
 def span_means(frames: Tensor, durations: Tensor) -> Tensor:
-    token = torch.repeat_interleave(durations, output_size=len(frames))
-    sums = frames.new_zeros(len(durations), frames.shape[1]).index_add(0, token, frames)
-    return sums / durations[:, None]
+    return _span_sums(frames, durations) / durations[:, None]
+
+
+@dataclass
+class OpenSpan:
+    """A stream's newest span, which may go on. However long it is, it takes a few rows."""
+
+    rows: Tensor | None = None
+    frames: int = 0
 
 
 class Pack(nn.Module):
-    """[frames, width] -> [tokens, width]: the kept frame, the span's mean, or a strided conv."""
+    """Frames -> tokens: the kept frame, the span's mean, or a strided convolution."""
 
-    def __init__(self, kind: str, width: int, stride: int) -> None:
+    def __init__(self, kind: str, width: int, stride: int | None) -> None:
         super().__init__()
         self.kind, self.stride = kind, stride
-        if kind == "conv":
+        if kind == "conv" and stride:
             self.conv = nn.Linear(stride * width, width)
 
-    def forward(self, frames: Tensor, durations: Tensor) -> Tensor:
+    def _gather(self, frames: Tensor, counts: Tensor) -> Tensor:
+        """What `kind` needs of each span of `counts` rows: [spans, rows, width]."""
         if self.kind == "keep":
-            return frames.index_select(0, span_starts(durations))
+            return frames.index_select(0, span_starts(counts))[:, None]
         if self.kind == "mean":
-            return span_means(frames, durations)
-        token, offset = _places(durations, len(frames))
-        spans = frames.new_zeros(len(durations), self.stride, frames.shape[1])
-        return self.conv(spans.index_put((token, offset), frames).flatten(1))
+            return _span_sums(frames, counts)[:, None]
+        offsets = torch.arange(self.stride or 1, device=frames.device)
+        index = (span_starts(counts)[:, None] + offsets).clamp(max=frames.shape[0] - 1)
+        return frames[index] * (offsets < counts[:, None])[..., None]
+
+    def forward(self, x: Rows, keep: Tensor, state: OpenSpan | None = None) -> tuple[Rows, Tensor]:
+        """Tokens [tokens, width] and their durations, for a keep-mask [frames] on the CPU."""
+        frames = x.values
+        if state and state.rows is not None:
+            frames = torch.cat([state.rows, frames])
+            keep = torch.cat([torch.arange(len(state.rows)) == 0, keep])
+        counts = run_lengths(keep)
+        durations = counts.to(frames.device, non_blocking=True)
+        spans = self._gather(frames, durations)
+        if state and len(counts):
+            durations = durations.clone()
+            durations[0] += 0 if state.rows is None else state.frames - len(state.rows)
+            state.rows, state.frames = None, int(durations[-1])
+            if not (x.last or state.frames == self.stride):
+                state.rows = spans[-1, : state.frames].clone()
+                spans, durations = spans[:-1], durations[:-1]
+        tokens = spans.flatten(1)
+        if self.kind != "keep":
+            tokens = self.conv(tokens) if self.kind == "conv" else tokens / durations[:, None]
+        if len(x.lengths) == 1:
+            return x.following(tokens), durations
+        return Rows(tokens, [int(part.sum()) for part in keep.split(list(x.lengths))]), durations
 
 
 class Unpack(nn.Module):
@@ -52,12 +90,11 @@ class Unpack(nn.Module):
         if kind == "conv":
             self.conv = nn.Linear(width, stride * width)
 
-    def forward(self, tokens: Tensor, durations: Tensor, frames: int) -> Tensor:
-        """[tokens, width] -> [frames, width]."""
-        return self.at(tokens, *_places(durations, frames))
-
-    def at(self, tokens: Tensor, token: Tensor, offset: Tensor) -> Tensor:
-        """The frames that lie `offset` [frames] after the start of span `token` [frames]."""
+    def forward(self, tokens: Tensor, durations: Tensor, frames: Tensor) -> Tensor:
+        """[tokens, width] -> [frames, width], at the positions `frames` among these spans."""
+        starts = span_starts(durations)
+        token = torch.searchsorted(starts, frames, right=True) - 1
+        offset = frames - starts[token]
         if self.kind == "conv":
             return self.conv(tokens).unflatten(1, (self.stride, -1))[token, offset]
         repeated = tokens.index_select(0, token)

@@ -64,6 +64,8 @@ class VQ(Quantizer):
 
     def nearest(self, latent: Tensor) -> Tensor:
         directions = F.normalize(self.codebook.detach(), dim=1).T.contiguous()
+        if torch.compiler.is_compiling():
+            return (latent @ directions).argmax(1)
         if not latent.is_cpu:
             return torch.cat([(part @ directions).argmax(1) for part in latent.split(4096)])
         # A few rows at a time stay in the cache, and NumPy's argmax is the faster one.

@@ -15,12 +15,19 @@ class STFT(nn.Module):
         self.n_fft, self.hop, self.margin = n_fft, hop, (n_fft - hop) // 2
         self.bins = n_fft // 2 + 1
         self.overlap = -(-n_fft // hop)
+        self.reach = -(-self.margin // hop)
+        """Hops on each side that a frame covers."""
         self.register_buffer("window", torch.hann_window(n_fft), persistent=False)
 
     def forward(self, wave: Tensor) -> Tensor:
         """[batch, samples] -> complex [batch, samples / hop, bins]."""
         padded = F.pad(wave.float(), (self.margin, self.margin))
         return torch.fft.rfft(padded.unfold(-1, self.n_fft, self.hop) * self.window)
+
+    def power(self, wave: Tensor) -> Tensor:
+        """[batch, samples] -> [batch, samples / hop, bins]."""
+        squares = torch.view_as_real(self(wave)).square()
+        return squares[..., 0] + squares[..., 1]
 
     def inverse(self, spectrum: Tensor, envelope: Tensor | None = None) -> Tensor:
         """Complex [batch, frames, bins] -> [batch, frames * hop]."""

@@ -1,13 +1,16 @@
 """The transformer stack that all four stages of the codec use."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, rope_angles, rotate
-from dtm_zoo.nn.kernels import Linear, depthwise_conv, swiglu
+from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, swiglu
+from dtm_zoo.nn.streams import Overlap, Reach, Rows
 
 
 def linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
@@ -27,57 +30,59 @@ class RMSNorm(nn.Module):
         return F.rms_norm(x.float(), self.gain.shape, self.gain, self.eps)
 
 
+class Layout(NamedTuple):
+    """Where the sequences lie among a stack's rows. Empty rows part them."""
+
+    filled: Tensor
+    """[rows, 1]: 1 in a sequence, and 0 in an empty row."""
+    angles: Tensor | None
+    plan: Blockwise | Fused | None
+
+
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, eps: float) -> None:
+    def __init__(self, width: int, heads: int, reach: Reach, eps: float) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.reach = heads, reach
         self.norm = RMSNorm(width, eps)
         self.qkv, self.out = linear(width, 3 * width), linear(width, width)
         self.query_norm, self.key_norm = (RMSNorm(width // heads, eps) for _ in range(2))
         self.scale = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor, angles: Tensor, plan: Blockwise | Fused) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        _, angles, plan = layout
+        assert angles is not None and plan is not None
         query, key, value = self.qkv(self.norm(x)).unflatten(1, (3, self.heads, -1)).unbind(1)
         query, key = rotate(self.query_norm(query), angles), rotate(self.key_norm(key), angles)
-        return self.scale * self.out(plan.attend(query, key, value).flatten(1))
+        return x + self.scale * self.out(plan.attend(query, key, value).flatten(1))
 
 
 class FeedForward(nn.Module):
-    """SwiGLU, after a depthwise convolution over time when `kernel` is above 1."""
+    """SwiGLU, after a depthwise convolution over time if `reach` is not empty."""
 
-    def __init__(self, width: int, hidden: int, kernel: int, eps: float) -> None:
+    def __init__(self, width: int, hidden: int, reach: Reach, eps: float) -> None:
         super().__init__()
-        self.norm = RMSNorm(width, eps)
+        self.norm, self.reach = RMSNorm(width, eps), reach
         self.up, self.down = linear(width, 2 * hidden), linear(hidden, width)
         self.scale = nn.Parameter(torch.ones(width))
         self.taps = None
-        if kernel > 1:
+        if (kernel := sum(reach) + 1) > 1:
             taps = torch.randn(kernel, width) * kernel**-0.5
-            taps[kernel // 2] += 0.5
+            taps[reach.behind] += 0.5
             self.taps = nn.Parameter(taps)
 
-    def forward(self, x: Tensor, filled: Tensor) -> Tensor:
-        x = self.norm(x)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        mixed = self.norm(x)
         if self.taps is not None:
-            x = depthwise_conv(x * filled, self.taps)
-        return self.scale * self.down(swiglu(x, self.up.weight))
-
-
-class Block(nn.Module):
-    def __init__(self, attention: Attention | None, feed_forward: FeedForward) -> None:
-        super().__init__()
-        self.attention, self.feed_forward = attention, feed_forward
-
-    def forward(
-        self, x: Tensor, filled: Tensor, angles: Tensor | None, plan: Blockwise | Fused | None
-    ) -> Tensor:
-        if self.attention is not None:
-            x = x + self.attention(x, angles, plan)
-        return x + self.feed_forward(x, filled)
+            mixed = depthwise_conv(mixed * layout.filled, self.taps, self.reach.ahead)
+        return x + self.scale * self.down(swiglu(mixed, self.up))
 
 
 class Stack(nn.Module):
-    """Pre-norm blocks and a closing norm. A `window` of 0 leaves attention out."""
+    """Pre-norm blocks and a closing norm. A `window` of 0 leaves attention out.
+
+    Without a `lookahead`, every layer is centred. With one, attention sees only the past, and the
+    first convolutions share that many rows of the future.
+    """
 
     def __init__(
         self,
@@ -89,44 +94,79 @@ class Stack(nn.Module):
         window: int,
         kernel: int,
         eps: float,
+        lookahead: int | None = None,
     ) -> None:
         super().__init__()
-        self.reach, self.gap, self.head_dim = window // 2, kernel // 2, width // heads
-        self.block_rows = self.reach or 32
-        """A multiple of every block that attention uses."""
-        self.context = layers * (self.reach + self.gap)
-        """Rows on each side that can change an output row."""
-        self.blocks = nn.ModuleList(
-            Block(
-                Attention(width, heads, eps) if window else None,
-                FeedForward(width, hidden, kernel, eps),
+        self.width, self.head_dim = width, width // heads
+        self.window = Reach(window // 2, window // 2 if lookahead is None else 0)
+        spare = layers * kernel if lookahead is None else lookahead
+        self.blocks = nn.ModuleList()
+        for _ in range(layers):
+            ahead = min(kernel // 2, spare)
+            spare -= ahead
+            block = nn.ModuleDict()
+            if window:
+                block["attention"] = Attention(width, heads, self.window, eps)
+            block["feed_forward"] = FeedForward(
+                width, hidden, Reach(kernel - 1 - ahead, ahead), eps
             )
-            for _ in range(layers)
-        )
+            self.blocks.append(block)
         self.norm = RMSNorm(width, eps)
+        self.gap = kernel - 1 - ahead
+        """Empty rows that keep a convolution from seeing the sequence before."""
+        self.reach = Reach(*map(sum, zip(*(layer.reach for layer in self.layers), strict=True)))
 
-    def forward(self, x: Tensor, lengths: Sequence[int], first: int = 0) -> Tensor:
-        """[rows, width] -> [rows, width], for sequences of `lengths` laid end to end.
+    @property
+    def layers(self) -> list[Attention | FeedForward]:
+        return [layer for block in self.blocks for layer in block.children()]  # type: ignore[misc]
 
-        No sequence sees another: attention is masked, and empty rows part the convolutions.
-        `first` is the position of each sequence's first row, when it is a piece of a longer one.
-        """
-        sizes = torch.tensor(lengths)
-        owner = torch.repeat_interleave(sizes)
-        rank = torch.arange(len(x))
-        slots = rank + owner * self.gap
-        rows = len(x) + self.gap * (len(lengths) - 1)
-        rows += -rows % block_size(self.reach, x.device)
-        owners = torch.full((rows,), -1).index_copy(0, slots, owner)
+    def start(self) -> list[Overlap]:
+        """A stream's state. Attention blocks keep their places, so sums keep their order."""
+        block = block_size(self.window.behind, inferring=True)
+        return [
+            Overlap(layer.reach, self.width, block if isinstance(layer, Attention) else 1)
+            for layer in self.layers
+        ]
+
+    def forward(self, x: Rows, state: list[Overlap] | None = None) -> Rows:
+        """[rows, width] -> [rows, width]. No sequence sees another."""
+        values = x.values.float()
+        if state is None:
+            values = self._run(self.layers, values, 0, x.lengths)
+        for layer, overlap in zip(self.layers, state or (), strict=False):
+            values = overlap.push(partial(self._run, [layer]), values, x.last)
+        return x.following(self.norm(values))
+
+    def _run(
+        self, layers: Sequence[nn.Module], x: Tensor, first: int, lengths: Sequence[int] = ()
+    ) -> Tensor:
+        """Spread the sequences out, each from position `first`, and run `layers` over them."""
+        attends, device = isinstance(layers[0], Attention), x.device
+        block = block_size(self.window.behind, infers_on_cpu(x)) if attends else 1
+        lengths = lengths or [x.shape[0]]
+        # On a CPU each sequence starts a block, so that its neighbours cannot change its rounding.
+        step = block if infers_on_cpu(x) else 1
+        rooms = [-(-(length + self.gap) // step) * step for length in lengths[:-1]]
+        rooms.append(lengths[-1] + -(sum(rooms) + lengths[-1]) % block)
+        places = [torch.arange(room) for room in rooms]
+        owners = torch.cat(
+            [
+                torch.where(place < length, owner, -1)
+                for owner, (place, length) in enumerate(zip(places, lengths, strict=True))
+            ]
+        )
         angles = plan = None
-        if self.reach:
-            positions = rank - (sizes.cumsum(0) - sizes)[owner] + first
-            positions = torch.zeros_like(owners).index_copy(0, slots, positions)
-            angles = rope_angles(positions.to(x.device, non_blocking=True), self.head_dim)
-            plan = plan_attention(owners, self.reach, self.head_dim, x.device)
-        filled = (owners >= 0).float()[:, None].to(x.device, non_blocking=True)
-        slots = slots.to(x.device, non_blocking=True)
-        hidden = filled.new_zeros(rows, x.shape[1]).index_copy(0, slots, x.float())
-        for block in self.blocks:
-            hidden = block(hidden, filled, angles, plan)
-        return self.norm(hidden.index_select(0, slots))
+        if attends:
+            table = rope_angles(torch.arange(max(rooms)) + first, self.head_dim)
+            angles = table.to(device, non_blocking=True)[:, torch.cat(places)]
+            plan = plan_attention(owners, self.window, block, self.head_dim, device)
+        layout = Layout((owners >= 0).float()[:, None].to(device, non_blocking=True), angles, plan)
+
+        if len(lengths) == 1:
+            hidden = F.pad(x, (0, 0, 0, rooms[0] - lengths[0]))
+        else:
+            slots = (owners >= 0).nonzero()[:, 0].to(device, non_blocking=True)
+            hidden = x.new_zeros(len(owners), self.width).index_copy(0, slots, x)
+        for layer in layers:
+            hidden = layer(hidden, layout)
+        return hidden[: x.shape[0]] if len(lengths) == 1 else hidden.index_select(0, slots)

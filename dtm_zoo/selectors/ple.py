@@ -1,44 +1,69 @@
 """Path Length Equalization: cut wherever the features have travelled another `tau`."""
 
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 Distances = NDArray[np.float64]
+Array = TypeVar("Array", NDArray[Any], Tensor)
 
 
-def cosine_distances(norms: Distances, dots: NDArray[np.float32]) -> Distances:
+def cosine_distances(norms: Array, dots: Array) -> Array:
     """d_0 = 0 and d_t = 1 - cos(x_{t-1}, x_t), from each frame's length [..., frames] and its dot
     product with the next. Two zero vectors are alike."""
-    scale, distances = norms[..., 1:] * norms[..., :-1], np.zeros(norms.shape)
-    if np.count_nonzero(scale) == scale.size:
-        np.subtract(1, dots / scale, out=distances[..., 1:])
-    else:
-        both_zero = norms[..., 1:] + norms[..., :-1] == 0
-        distances[..., 1:] = 1 - dots / np.where(scale, scale, 1) - both_zero
-    distances[distances < 1e-12] = 0
+    before, after, distances = norms[..., :-1], norms[..., 1:], norms * 0
+    scale = before * after
+    steps = (before + after > 0) * 1 - dots / (scale + (scale == 0))
+    distances[..., 1:] = steps * (steps >= 1e-12)
     return distances
 
 
-def _dots(a: Tensor, b: Tensor) -> NDArray[np.float32]:
-    if a.is_cpu:  # NumPy needs no array of the products.
-        return np.vecdot(a.numpy(), b.numpy())
-    return (a * b).sum(-1).numpy(force=True)
+def _dots(a: Tensor, b: Tensor) -> Tensor:
+    if a.is_cpu and not torch.compiler.is_compiling():  # NumPy needs no array of the products.
+        return torch.from_numpy(np.vecdot(a.numpy(), b.numpy()))
+    return (a * b).sum(-1).cpu()
 
 
-def neighbour_distances(features: Tensor) -> Distances:
-    """PLE's steps: [..., frames, dim] -> [..., frames]."""
+def neighbour_distances(features: Tensor) -> Tensor:
+    """PLE's steps, in float64 on the CPU: [..., frames, dim] -> [..., frames]."""
     x = features.detach().float()
-    norms = np.sqrt(_dots(x, x), dtype=np.float64)
-    return cosine_distances(norms, _dots(x[..., 1:, :], x[..., :-1, :]))
+    return cosine_distances(_dots(x, x).double().sqrt(), _dots(x[..., 1:, :], x[..., :-1, :]))
 
 
-def crossings(path: Distances, tau: float) -> NDArray[np.bool_]:
+def crossings(path: Array, tau: float) -> Array:
     """Keep frame 0, and frame t where floor(S_t / tau) rises. `path` is S, [..., frames]."""
-    levels, keep = np.floor(path / tau), np.empty(path.shape, bool)
-    keep[..., 0] = True
-    np.greater(levels[..., 1:], levels[..., :-1], out=keep[..., 1:])
+    levels = path / tau // 1
+    keep = levels >= 0
+    keep[..., 1:] = levels[..., 1:] > levels[..., :-1]
     return keep
+
+
+@dataclass
+class PathState:
+    """What PLE remembers of a stream. The sum S is never reset."""
+
+    last: Tensor | None = None
+    """The newest frame."""
+    length: float | None = None
+    """S at that frame."""
+
+    def distances(self, features: Tensor) -> Tensor:
+        """The steps to the next frames, [frames, dim] -> [frames]."""
+        known = 0 if self.last is None else len(self.last)
+        features = features if self.last is None else torch.cat([self.last, features])
+        self.last = features[-1:].clone()
+        return neighbour_distances(features)[known:]
+
+    def crossings(self, distances: Tensor, tau: float) -> Tensor:
+        """The keep-mask of the frames that those steps lead to."""
+        known = distances.new_tensor([] if self.length is None else [self.length])
+        path = torch.cat([known, distances]).cumsum(0)
+        self.length = float(path[-1]) if len(path) else None
+        return crossings(path, tau)[len(known) :]
 
 
 def tau_for_count(distances: Distances, count: float) -> float:

@@ -34,7 +34,7 @@ def useful_operations(codec: DTMCodec, side: str) -> float:
     rows = {f"dense_{side}": config.frame_rate, f"packed_{side}": config.token_rate}
     layers = [(getattr(codec, part), rate) for part, rate in rows.items()]
     layers.append(((stem if side == "encoder" else head).project, config.sample_rate / config.hop))
-    if config.spectrum == "complex":
+    if (config.stem if side == "encoder" else config.head) == "complex":
         layers.append((stem.downsample if side == "encoder" else head.upsample, config.frame_rate))
     total = sum(w.numel() * rate for part, rate in layers for w in part.parameters() if w.dim() > 1)
     for part, rate in rows.items():

@@ -1,6 +1,9 @@
 """The one type that every codec encodes to and decodes from."""
 
+import copy
+import operator
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,7 +36,22 @@ def _refuse_first(bad: Tensor, values: Tensor, name: str, rule: str) -> None:
 
 
 class Tokens:
-    """One clip as codes and durations. Without `num_samples`, it ends on a whole frame."""
+    """One clip as codes and durations. Tokens can be sliced and joined like a list.
+
+    Args:
+        codes: Integers, [tokens] or [tokens, codebooks].
+        durations: The frames that each token stands for, [tokens].
+        num_samples: The clip's length; by default it ends on a whole frame.
+        space: The token space, from `codec.space`.
+
+    Raises:
+        InputError: If the tokens could not be decoded.
+
+    Example:
+        >>> tokens = Tokens([7, 0, 12], [1, 4, 2], space=codec.space)
+        >>> tokens[:2] + tokens[2:] == tokens
+        True
+    """
 
     codes: Tensor
     """[tokens], or [tokens, codebooks] for a residual codec."""
@@ -91,7 +109,42 @@ class Tokens:
             and torch.equal(self.durations, other.durations)
         )
 
+    def __getitem__(self, index: int | slice) -> Self:
+        """Consecutive tokens, or one. A slice may be empty, but then it cannot be decoded."""
+        if not isinstance(index, slice):
+            place = range(len(self))[operator.index(index)]
+            index = slice(place, place + 1)
+        start, stop, step = index.indices(len(self))
+        if step != 1:
+            raise InputError("a slice of tokens cannot have a step")
+        part = copy.copy(self)
+        part.codes, part.durations = self.codes[index].clone(), self.durations[index].clone()
+        unfilled = -self.num_samples % self.space.frame_samples if start < stop == len(self) else 0
+        part.num_samples = part.num_frames * self.space.frame_samples - unfilled
+        return part
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens.join([self, other]) if isinstance(other, Tokens) else NotImplemented
+
+    @staticmethod
+    def join(parts: Iterable["Tokens"]) -> "Tokens":
+        """One part after another. A part that ends within a frame is filled out to its end; at a
+        fixed rate, to the end of its last token."""
+        given = list(parts)
+        if len({part.space for part in given}) != 1:
+            raise InputError("joining needs one or more parts, all from the same model")
+        *earlier, last = [part for part in given if len(part)] or given[:1]
+        if not len(last):
+            return last
+        space = last.space
+        spans = [part.durations.clamp(min=space.stride or 1) for part in earlier]
+        samples = sum(int(part.sum()) for part in spans) * space.frame_samples + last.num_samples
+        codes = torch.cat([part.codes for part in (*earlier, last)])
+        return Tokens(codes, torch.cat([*spans, last.durations]), samples, space=space)
+
     def __repr__(self) -> str:
+        if not len(self):
+            return "Tokens(empty)"
         return f"Tokens({len(self)} in {self.seconds:.2f} s, {self.bitrate:.0f} bps)"
 
     @property
@@ -102,6 +155,12 @@ class Tokens:
     def starts(self) -> Tensor:
         """[tokens]: the frame at which each token begins."""
         return self.durations.cumsum(0) - self.durations
+
+    @property
+    def times(self) -> Tensor:
+        """[tokens, 2]: each token's start and end, in seconds from the first token's start."""
+        edges = torch.stack([self.starts, self.durations.cumsum(0)], 1) * self.space.frame_samples
+        return edges.clamp(max=self.num_samples).double() / self.space.sample_rate
 
     @property
     def seconds(self) -> float:

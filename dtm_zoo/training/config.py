@@ -10,13 +10,18 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    RootModel,
+    field_validator,
     model_validator,
 )
 
 from dtm_zoo.codecs.dtm.config import CodecConfig
+from dtm_zoo.core.errors import nearest
 from dtm_zoo.core.recipes import read_recipe
 from dtm_zoo.core.settings import Settings
 from dtm_zoo.training.augment import AugmentConfig
+from dtm_zoo.training.discriminators import DiscriminatorConfig
+from dtm_zoo.training.losses import LOSSES
 from dtm_zoo.training.teacher import LONGEST_SECONDS, TeacherConfig
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -75,38 +80,29 @@ class OptimizerConfig(Settings):
         return min((step + 1) / (self.warmup_steps + 1), 1 - decayed * (1 - self.final_scale))
 
 
-class LossWeights(Settings):
-    mel: NonNegativeFloat = 0
-    adversarial: NonNegativeFloat = 0
-    feature_matching: NonNegativeFloat = 0
-    quantizer: NonNegativeFloat = 0
-    compressed: NonNegativeFloat = 0
-    loudness: NonNegativeFloat = 0
-    log_band: NonNegativeFloat = 0
-    envelope: NonNegativeFloat = 0
-    teacher: NonNegativeFloat = 0
+class LossWeights(RootModel[dict[str, NonNegativeFloat]]):
+    """The weight of each loss in training/losses.py that is used."""
 
     @property
     def uses_discriminator(self) -> bool:
-        return bool(self.adversarial or self.feature_matching)
+        return any(LOSSES[name].adversarial for name in self.root)
 
     @property
-    def uses_spectrum(self) -> bool:
-        return any((self.compressed, self.loudness, self.log_band, self.envelope, self.teacher))
+    def teacher(self) -> float:
+        return self.root.get("teacher", 0)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not (self.mel or self.uses_spectrum):
+    @field_validator("root")
+    @classmethod
+    def _check(cls, weights: dict[str, float]) -> dict[str, float]:
+        if unknown := weights.keys() - LOSSES.keys():
+            name = min(unknown)
+            raise ValueError(
+                f"unknown key '{name}'; the nearest valid one is '{nearest(name, LOSSES)}'"
+            )
+        used = {name: weights[name] for name in LOSSES if weights.get(name)}
+        if all(LOSSES[name].adversarial or name in ("quantizer", "pitch") for name in used):
             raise ValueError("needs a reconstruction loss, such as mel")
-        return self
-
-
-class DiscriminatorConfig(Settings):
-    start_step: NonNegativeInt = 0
-    periods: list[PositiveInt]
-    period_channels: list[PositiveInt] = Field(min_length=1)
-    windows: list[Annotated[int, Field(ge=4)]] = Field(min_length=1)
-    window_channels: list[PositiveInt] = Field(min_length=1)
+        return used
 
 
 class MixtureConfig(Settings):
@@ -131,6 +127,13 @@ class Recipe(Settings):
     def _check(self) -> Self:
         if self.loss.teacher and self.train.crop_seconds > LONGEST_SECONDS:
             raise ValueError(f"loss.teacher needs train.crop_seconds of {LONGEST_SECONDS} or less")
+        if ("pitch" in self.loss.root) != (self.model.head == "source-filter" and not self.merging):
+            raise ValueError("loss.pitch goes with model.head: source-filter; give both or neither")
+        judges = self.discriminator
+        if self.loss.uses_discriminator and not (
+            judges.periods or judges.windows or judges.patches
+        ):
+            raise ValueError("discriminator needs periods, windows or patches")
         return self
 
     @classmethod

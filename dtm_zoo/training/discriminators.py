@@ -1,30 +1,56 @@
-"""The multi-period and multi-scale STFT discriminators."""
+"""The paper's multi-period and multi-scale STFT discriminators, and a cheap one for CPUs."""
 
+import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Annotated, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from dtm_zoo.training.config import DiscriminatorConfig
-from dtm_zoo.training.losses import Features
+from dtm_zoo.core.settings import Settings
+from dtm_zoo.nn.stft import STFT
+
+
+class DiscriminatorConfig(Settings):
+    start_step: NonNegativeInt = 0
+    periods: list[PositiveInt]
+    period_channels: list[PositiveInt] = Field(min_length=1)
+    windows: list[Annotated[int, Field(ge=4)]]
+    window_channels: list[PositiveInt] = Field(min_length=1)
+    patches: list[tuple[Annotated[int, Field(ge=32, multiple_of=8)], PositiveInt]] = Field([])
+    """The window and hop of each patch discriminator."""
+    share: float = Field(default=1, gt=0, le=1)
+    """Of each batch that the discriminators judge."""
+
+
+class Verdict(NamedTuple):
+    features: list[Tensor]
+    """The hidden layers' outputs."""
+    scores: list[Tensor]
+    """Near 1 where the audio seems real, and near 0 where it seems made."""
+
+
+def least_squares(verdict: Verdict, target: float) -> Tensor:
+    return torch.stack([(score.float() - target).square().mean() for score in verdict.scores]).sum()
 
 
 class ConvJudge(nn.Module):
-    """Convolutions over an image [batch, 1, height, width]; returns every layer's output."""
+    """Convolutions over an image [batch, 1, height, width]."""
 
     def __init__(self, convs: Sequence[nn.Conv2d]) -> None:
         super().__init__()
         self.convs = nn.ModuleList(weight_norm(conv) for conv in convs)
 
-    def judge(self, image: Tensor) -> list[Tensor]:
+    def judge(self, image: Tensor) -> Verdict:
         outputs = []
         for conv in self.convs:
             image = conv(image) if conv is self.convs[-1] else F.leaky_relu(conv(image), 0.1)
             outputs.append(image)
-        return outputs
+        return Verdict(outputs[:-1], outputs[-1:])
 
 
 class PeriodDiscriminator(ConvJudge):
@@ -35,7 +61,7 @@ class PeriodDiscriminator(ConvJudge):
         super().__init__([*convs, nn.Conv2d(channels[-1], 1, (3, 1), padding=(1, 0))])
         self.period = period
 
-    def forward(self, wave: Tensor) -> list[Tensor]:
+    def forward(self, wave: Tensor, level: Tensor) -> Verdict:
         folded = F.pad(wave, (0, -wave.shape[1] % self.period)).unflatten(1, (-1, self.period))
         return self.judge(folded[:, None])
 
@@ -52,7 +78,7 @@ class SpectrumDiscriminator(ConvJudge):
         super().__init__(convs)
         self.register_buffer("window", torch.hann_window(window), persistent=False)
 
-    def forward(self, wave: Tensor) -> list[Tensor]:
+    def forward(self, wave: Tensor, level: Tensor) -> Verdict:
         size = len(self.window)
         spectrum = torch.stft(
             wave, size, size // 2, window=self.window, pad_mode="constant", return_complex=True
@@ -60,14 +86,49 @@ class SpectrumDiscriminator(ConvJudge):
         return self.judge(spectrum.abs()[:, None])
 
 
+class PatchDiscriminator(nn.Module):
+    """Sees a spectrogram relative to the speech's level, as patches of a few bins.
+
+    Patches make the first layer wide and the image small, which a CPU runs many times faster. It
+    scores the image twice: early, for texture, and at the end, for harmonics and their movement.
+    """
+
+    def __init__(self, window: int, hop: int) -> None:
+        super().__init__()
+        self.stft, patches = STFT(window, hop), window // 8
+        shapes = [(8, 32, (1, 1)), (32, 48, (1, 2)), (48, 64, (2, 2)), (64, 64, (1, 2))]
+        self.convs = nn.ModuleList(nn.Conv2d(a, b, 3, stride, 1) for a, b, stride in shapes)
+        for conv in self.convs:
+            nn.init.kaiming_normal_(conv.weight, 0.2)  # type: ignore[arg-type]
+        self.frequency = nn.Parameter(torch.randn(32, 1, patches) * 0.1)
+        self.texture, self.structure = nn.Conv2d(48, 1, 1), nn.Conv2d(64, 1, 1)
+
+    def forward(self, wave: Tensor, level: Tensor) -> Verdict:
+        power = self.stft.power(wave)[..., :-1] / (0.375 * self.stft.n_fft * level[:, None, None])
+        log_power = (power + 2e-6).log().unflatten(2, (-1, 4))
+        image = torch.cat([2 * (0.15 * log_power).exp() - 1, 0.2 * log_power + 1], 3)
+        image, features = self.convs[0](image.permute(0, 3, 1, 2)), []
+        features.append(F.leaky_relu(image + self.frequency.to(image.dtype), 0.2))
+        for conv in self.convs[1:]:
+            features.append(F.leaky_relu(conv(features[-1]), 0.2))
+        return Verdict(features, [self.texture(features[1]), self.structure(features[-1])])
+
+
 class Discriminators(nn.Module):
     def __init__(self, config: DiscriminatorConfig) -> None:
         super().__init__()
+        self.share = config.share
         self.judges = nn.ModuleList(
             [PeriodDiscriminator(period, config.period_channels) for period in config.periods]
             + [SpectrumDiscriminator(window, config.window_channels) for window in config.windows]
+            + [PatchDiscriminator(window, hop) for window, hop in config.patches]
         )
 
-    def forward(self, *waves: Tensor) -> list[Features]:
-        """Features for each of several batches [batch, samples]."""
-        return [[judge(wave) for judge in self.judges] for wave in waves]
+    def forward(self, target: Tensor, *waves: Tensor) -> list[Verdict]:
+        """A verdict on each of `waves`: `target` [batch, samples] itself, or copies of it."""
+        crops = math.ceil(self.share * len(target))
+        level, verdicts = target[:crops].square().mean(1) + 1e-8, []
+        for wave in waves:
+            features, scores = zip(*(j(wave[:crops], level) for j in self.judges), strict=True)
+            verdicts.append(Verdict([*chain(*features)], [*chain(*scores)]))
+        return verdicts

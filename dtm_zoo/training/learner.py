@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,18 +10,15 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from dtm_zoo.codecs.dtm.codec import DTMCodec
-from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.nn.precision import autocast, choose_precision
-from dtm_zoo.nn.stft import STFT
-from dtm_zoo.nn.transformer import Block
-from dtm_zoo.training import losses
+from dtm_zoo.nn.source_filter import Mixer
+from dtm_zoo.nn.transformer import Attention, FeedForward
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
-from dtm_zoo.training.discriminators import Discriminators
+from dtm_zoo.training.discriminators import Discriminators, Verdict, least_squares
+from dtm_zoo.training.losses import LOSSES, Comparison
 from dtm_zoo.training.optimizers import Optimizers
-from dtm_zoo.training.perceptual import PerceptualLosses
-from dtm_zoo.training.teacher import TeacherLoss
-from dtm_zoo.training.trainees import Made, Trainee
+from dtm_zoo.training.trainees import Output, Trainee
 
 
 class Learner:
@@ -42,20 +40,10 @@ class Learner:
         self.precision = choose_precision(recipe.train.precision, device)
         masked, tau = 1 - model.keep_ratio, codec.tau if isinstance(codec, DTMCodec) else 1.0
         self.controller = TauController(target=masked, smoothed=masked, tau=tau)
-        self.mel, self.stft = MultiScaleMel(codec.sample_rate), STFT(model.n_fft, model.hop)
-        self.perceptual = PerceptualLosses(self.stft.bins, model.hop, codec.sample_rate)
-        for module in (self.mel, self.stft, self.perceptual):
-            module.to(device)
-        self.teacher = None
-        if recipe.loss.teacher:
-            self.teacher = TeacherLoss(
-                recipe.teacher, self.stft.bins, model.hop, codec.sample_rate
-            ).to(device)
-        if recipe.train.compile:
-            torch._dynamo.config.recompile_limit = 64
-            for block in [*codec.modules(), self.perceptual]:
-                if isinstance(block, Block | PerceptualLosses):
-                    block.compile()
+        self.loss_modules: dict[Any, nn.Module] = {}
+        for module in codec.modules() if recipe.train.compile else ():
+            if isinstance(module, Attention | FeedForward | Mixer):
+                module.compile(dynamic=not isinstance(module, Mixer))
 
         self.shared_codec = accelerator.prepare(codec)
         self.optimizers = {"codec": Optimizers(codec, optimizer, optimizer.lr, self.precision)}
@@ -76,41 +64,31 @@ class Learner:
 
     def _reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, synthesize: bool
-    ) -> Made:
+    ) -> Output:
         with autocast(self.accelerator.device, self.precision):
             return self.trainee.reconstruct(
                 network, wave, step, rows, self.controller.tau, synthesize
             )
 
-    def _losses(self, wave: Tensor, made: Made, adversarial: bool) -> dict[str, Tensor]:
-        weights, found = self.recipe.loss, {"quantizer": made.quantizer_loss}
-        if weights.mel:
-            found["mel"] = self.mel(made.wave, wave)
-        if weights.uses_spectrum:
-            spectrum, log_magnitude = self.stft(wave), made.log_magnitude
-            if log_magnitude is None or self.recipe.train.synthesize:
-                log_magnitude = (self.stft(made.wave).abs() + 1e-7).log()
-            power = spectrum.real.square() + spectrum.imag.square()
-            found |= self.perceptual(log_magnitude, power)
-            if self.teacher:
-                found["teacher"] = self.teacher(log_magnitude, power)
-        if adversarial:
-            assert self.discriminators is not None
-            self.discriminators.requires_grad_(False)
-            with autocast(self.accelerator.device, self.precision):
-                real, fake = self.discriminators(wave, made.wave)
-            self.discriminators.requires_grad_(True)
-            found["adversarial"] = losses.adversarial_loss(fake)
-            found["feature_matching"] = losses.feature_matching_loss(real, fake)
-        return found
+    def _judge(self, target: Tensor, wave: Tensor) -> Verdict:
+        """The discriminators' verdict, with a gradient for `wave` alone."""
+        assert self.discriminators is not None
+        self.discriminators.requires_grad_(False)
+        with autocast(self.accelerator.device, self.precision):
+            (verdict,) = self.discriminators(target, wave)
+        self.discriminators.requires_grad_(True)
+        return verdict
 
     def step(self, batch: Tensor, rows: range, step: int, scale: float) -> dict[str, float]:
         """Learn from this process's crops [batch, samples]; returns means over all processes."""
-        weights, parts = self.recipe.loss, self.recipe.train.accumulation
+        recipe, parts = self.recipe, self.recipe.train.accumulation
         size = len(rows) // parts
         micro = [(batch[i : i + size], step, rows[i : i + size]) for i in range(0, len(rows), size)]
-        adversarial = weights.uses_discriminator and step >= self.recipe.discriminator.start_step
-        synthesize = adversarial or bool(weights.mel) or self.recipe.train.synthesize
+        adversarial = recipe.loss.uses_discriminator and step >= recipe.discriminator.start_step
+        weights = {
+            k: v for k, v in recipe.loss.root.items() if adversarial or not LOSSES[k].adversarial
+        }
+        synthesize = recipe.train.synthesize or any(LOSSES[name].needs_wave for name in weights)
         totals: dict[str, Tensor] = {}
 
         def record(name: str, value: Tensor) -> None:
@@ -124,11 +102,12 @@ class Learner:
                 else:
                     with torch.no_grad():
                         made = self._reconstruct(self.codec, *crops, True)
+                wave = crops[0]
                 assert made.wave is not None
                 with self._accumulating(self.shared_discriminators, part):
                     with autocast(self.accelerator.device, self.precision):
-                        real, fake = self.shared_discriminators(crops[0], made.wave.detach())
-                    loss = losses.discriminator_loss(real, fake)
+                        real, fake = self.shared_discriminators(wave, wave, made.wave.detach())
+                    loss = least_squares(real, 1) + least_squares(fake, 0)
                     self._backward("discriminator", loss)
                 record("discriminator", loss)
             self.optimizers["discriminator"].step(scale)
@@ -136,8 +115,12 @@ class Learner:
         for part, crops in enumerate(micro):
             with self._accumulating(self.shared_codec, part):
                 made = kept or self._reconstruct(self.shared_codec, *crops, synthesize)
-                found = self._losses(crops[0], made, adversarial)
-                loss = torch.stack([getattr(weights, k) * v for k, v in found.items()]).sum()
+                wave, rate = crops[0], self.codec.sample_rate
+                judge = partial(self._judge, wave)
+                compared = Comparison(wave, made, rate, recipe, judge, self.loss_modules)
+                found = {name: LOSSES[name].function(compared) for name in weights}
+                # The quantizer's weights must get a gradient, if only of 0, in every process.
+                loss = sum((weights[k] * v for k, v in found.items()), 0 * made.quantizer_loss)
                 self._backward("codec", loss)
             if made.masked is not None:
                 found["masked"] = torch.tensor(made.masked)

@@ -1,28 +1,162 @@
-"""The paper's adversarial losses."""
+"""Every loss by name. To add one, write a function of a `Comparison` under `@register_loss`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-Features = list[list[Tensor]]
-"""For each sub-discriminator, its layers' outputs; the last is its score."""
+from dtm_zoo.core.registry import Registry
+from dtm_zoo.nn.mel import MultiScaleMel
+from dtm_zoo.nn.stft import STFT
+from dtm_zoo.training import perceptual
+from dtm_zoo.training.discriminators import Verdict, least_squares
+from dtm_zoo.training.pitch import pitch_loss
+from dtm_zoo.training.teacher import TeacherLoss
+
+if TYPE_CHECKING:
+    from dtm_zoo.training.config import Recipe
+    from dtm_zoo.training.trainees import Output
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
-def _least_squares(features: Features, target: float) -> Tensor:
-    return torch.stack([(layers[-1].float() - target).square().mean() for layers in features]).sum()
+@dataclass
+class Comparison:
+    """A batch and its reconstruction. What several losses need is computed once, on demand."""
+
+    target: Tensor
+    """[batch, samples]"""
+    output: "Output"
+    sample_rate: int
+    recipe: "Recipe"
+    judge: Callable[[Tensor], Verdict]
+    """The discriminators."""
+    modules: dict[Any, nn.Module]
+
+    def module(self, kind: Callable[..., Module], *arguments: Any) -> Module:
+        """`kind(*arguments)` on the batch's device, made once for the whole run."""
+        if (kind, arguments) not in self.modules:
+            self.modules[kind, arguments] = kind(*arguments).to(self.target.device)
+        return self.modules[kind, arguments]  # type: ignore[return-value]
+
+    @property
+    def wave(self) -> Tensor:
+        """The reconstruction, [batch, samples]."""
+        assert self.output.wave is not None
+        return self.output.wave
+
+    @property
+    def stft(self) -> STFT:
+        return self.module(STFT, self.recipe.model.n_fft, self.recipe.model.hop)
+
+    @cached_property
+    def powers(self) -> tuple[Tensor, Tensor]:
+        """The spectrograms of the reconstruction and the target, each [batch, hops, bins]."""
+        predicted = self.output.prediction.log_magnitude
+        if predicted is None or self.recipe.train.synthesize:
+            return self.stft.power(self.wave), self.stft.power(self.target)
+        return (2 * predicted).exp(), self.stft.power(self.target)
+
+    @cached_property
+    def spectra(self) -> tuple[perceptual.Spectra, perceptual.Spectra]:
+        return self.module(perceptual.Bands, self.stft.bins, self.sample_rate)(*self.powers)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """The discriminators' verdict on the reconstruction."""
+        return self.judge(self.wave)
 
 
-def discriminator_loss(real: Features, fake: Features) -> Tensor:
-    return _least_squares(real, 1) + _least_squares(fake, 0)
+class Loss(NamedTuple):
+    function: Callable[[Comparison], Tensor]
+    needs_wave: bool
+    adversarial: bool
 
 
-def adversarial_loss(fake: Features) -> Tensor:
-    return _least_squares(fake, 1)
+LOSSES = Registry[Loss]("loss")
 
 
-def feature_matching_loss(real: Features, fake: Features) -> Tensor:
-    distances = [
-        (made.float() - true.float()).abs().mean()
-        for true_layers, made_layers in zip(real, fake, strict=True)
-        for true, made in zip(true_layers[:-1], made_layers[:-1], strict=True)
-    ]
-    return torch.stack(distances).sum()
+def register_loss(
+    name: str, *, needs_wave: bool = True, adversarial: bool = False
+) -> Callable[[Callable[[Comparison], Tensor]], Callable[[Comparison], Tensor]]:
+    """Make a function a loss that recipes can weight as `loss.NAME`.
+
+    Args:
+        name: Its key in a recipe, and its name in the log.
+        needs_wave: Whether it reads the reconstructed waveform, which a magnitude head must then
+            make.
+        adversarial: Whether it reads the discriminators, and so waits for their first step.
+
+    Example:
+        >>> @register_loss("waveform")
+        ... def waveform(batch):
+        ...     return (batch.wave - batch.target).abs().mean()
+    """
+
+    def register(function: Callable[[Comparison], Tensor]) -> Callable[[Comparison], Tensor]:
+        LOSSES.add(name, Loss(function, needs_wave, adversarial))
+        return function
+
+    return register
+
+
+@register_loss("quantizer", needs_wave=False)
+def quantizer(batch: Comparison) -> Tensor:
+    return batch.output.quantizer_loss
+
+
+@register_loss("mel")
+def mel(batch: Comparison) -> Tensor:
+    return batch.module(MultiScaleMel, batch.sample_rate)(batch.wave, batch.target)
+
+
+@register_loss("adversarial", adversarial=True)
+def adversarial(batch: Comparison) -> Tensor:
+    return least_squares(batch.verdict, 1)
+
+
+@register_loss("feature_matching", adversarial=True)
+def feature_matching(batch: Comparison) -> Tensor:
+    pairs = zip(batch.verdict.features, batch.judge(batch.target).features, strict=True)
+    return torch.stack([(made.float() - true.float()).abs().mean() for made, true in pairs]).sum()
+
+
+@register_loss("compressed", needs_wave=False)
+def compressed(batch: Comparison) -> Tensor:
+    return perceptual.compressed_loss(*(side.power for side in batch.spectra))
+
+
+@register_loss("loudness", needs_wave=False)
+def loudness(batch: Comparison) -> Tensor:
+    return perceptual.loudness_loss(*(side.mel for side in batch.spectra))
+
+
+@register_loss("log_band", needs_wave=False)
+def log_band(batch: Comparison) -> Tensor:
+    return perceptual.log_band_loss(*(side.mel for side in batch.spectra))
+
+
+@register_loss("envelope", needs_wave=False)
+def envelope(batch: Comparison) -> Tensor:
+    made, target = batch.spectra
+    return perceptual.envelope_loss(
+        made.octaves, target.octaves, batch.sample_rate / batch.stft.hop
+    )
+
+
+@register_loss("teacher", needs_wave=False)
+def teacher(batch: Comparison) -> Tensor:
+    shape = batch.stft.bins, batch.stft.hop, batch.sample_rate
+    made, target = batch.powers
+    return batch.module(TeacherLoss, batch.recipe.teacher, *shape)((made + 1e-14).log() / 2, target)
+
+
+@register_loss("pitch", needs_wave=False)
+def pitch(batch: Comparison) -> Tensor:
+    assert batch.output.prediction.pitch is not None
+    return pitch_loss(
+        batch.output.prediction.pitch, batch.target, batch.stft.hop, batch.sample_rate
+    )

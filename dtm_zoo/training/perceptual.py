@@ -3,6 +3,8 @@
 They need no waveform, so a magnitude head trains on them without recovering any phase.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torchaudio.functional import melscale_fbanks
@@ -26,9 +28,9 @@ def third_octave_bands(bins: int, sample_rate: int) -> Tensor:
     return ((index >= edges[:-1]) & (index < edges[1:])).float()
 
 
-def compressed_loss(log_power: Tensor, target: Tensor) -> Tensor:
+def compressed_loss(power: Tensor, target: Tensor) -> Tensor:
     """Error of each bin's magnitude to the power 0.3, which keeps the harmonics."""
-    return _rms((log_power * 0.15).exp() - _power_law(target + 1e-12, 0.15), (1, 2)).mean()
+    return _rms(_power_law(power + 1e-12, 0.15) - _power_law(target + 1e-12, 0.15), (1, 2)).mean()
 
 
 def loudness_loss(bands: Tensor, target: Tensor) -> Tensor:
@@ -42,9 +44,9 @@ def log_band_loss(bands: Tensor, target: Tensor) -> Tensor:
     return ((bands + 1e-5).log10() - (target + 1e-5).log10()).abs().mean() / 2
 
 
-def envelope_loss(bands: Tensor, target: Tensor, frames: int) -> Tensor:
-    """1 - correlation of band envelopes over `frames`, counted where there is speech."""
-    frames = min(frames, bands.shape[1])
+def envelope_loss(bands: Tensor, target: Tensor, frame_rate: float) -> Tensor:
+    """1 - correlation of band envelopes over short segments, counted where there is speech."""
+    frames = min(round(ENVELOPE_SECONDS * frame_rate), bands.shape[1])
     starts = torch.arange(0, bands.shape[1] - frames + 1, max(frames // 4, 1), device=bands.device)
     offsets = torch.arange(bands.shape[1], device=bands.device) - starts[:, None]
     mean = ((offsets >= 0) & (offsets < frames)) / frames  # [segments, frames]
@@ -57,30 +59,31 @@ def envelope_loss(bands: Tensor, target: Tensor, frames: int) -> Tensor:
     return ((1 - correlation) * active).mean() / (active.mean() + 1e-3)
 
 
-class PerceptualLosses(nn.Module):
-    """All four, after scaling each crop to unit mean power so that quiet ones count alike."""
+class Spectra(NamedTuple):
+    """Power [batch, frames, n] in each bin, mel band and third octave."""
+
+    power: Tensor
+    mel: Tensor
+    octaves: Tensor
+
+
+class Bands(nn.Module):
+    """Scales each crop so that its target has unit mean power, and quiet ones count alike."""
 
     mel: Tensor
     octaves: Tensor
 
-    def __init__(self, bins: int, hop: int, sample_rate: int) -> None:
+    def __init__(self, bins: int, sample_rate: int) -> None:
         super().__init__()
         mel = melscale_fbanks(bins, 0, sample_rate / 2, min(64, bins // 4), sample_rate)
         self.register_buffer("mel", mel, persistent=False)
         self.register_buffer("octaves", third_octave_bands(bins, sample_rate), persistent=False)
-        self.envelope_frames = round(ENVELOPE_SECONDS * sample_rate / hop)
 
-    def forward(self, log_magnitude: Tensor, target_power: Tensor) -> dict[str, Tensor]:
+    def forward(self, power: Tensor, target: Tensor) -> tuple[Spectra, Spectra]:
         """Both [batch, frames, bins]."""
-        level = target_power.mean((1, 2), keepdim=True) + 1e-6
-        log_power, target = 2 * log_magnitude - level.log(), target_power / level
-        power = log_power.exp()
-        mel, target_mel = power @ self.mel, target @ self.mel
-        return {
-            "compressed": compressed_loss(log_power, target),
-            "loudness": loudness_loss(mel, target_mel),
-            "log_band": log_band_loss(mel, target_mel),
-            "envelope": envelope_loss(
-                power @ self.octaves, target @ self.octaves, self.envelope_frames
-            ),
-        }
+        level = target.mean((1, 2), keepdim=True) + 1e-6
+        power, target = power / level, target / level
+        return (
+            Spectra(power, power @ self.mel, power @ self.octaves),
+            Spectra(target, target @ self.mel, target @ self.octaves),
+        )

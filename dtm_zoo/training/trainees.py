@@ -4,23 +4,23 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm.codec import ENCODER_PARTS, DTMCodec
-from dtm_zoo.codecs.dtm.network import Mask
 from dtm_zoo.codecs.merging.codec import MergingCodec
+from dtm_zoo.nn.heads import Prediction
 from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.frames import Starts
-from dtm_zoo.selectors.ple import Distances, ple_by_budget
+from dtm_zoo.selectors.ple import ple_by_budget
 from dtm_zoo.selectors.registry import find_selector
 from dtm_zoo.training.config import MixtureConfig, TrainConfig
 
 
-class Made(NamedTuple):
+class Output(NamedTuple):
     wave: Tensor | None
-    log_magnitude: Tensor | None
-    """Where that is all the codec predicts."""
+    prediction: Prediction
     quantizer_loss: Tensor
     masked: float | None
     """The share of frames that tau masks, where there is a tau to steer."""
@@ -36,7 +36,7 @@ class Trainee(Protocol):
 
     def reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
-    ) -> Made:
+    ) -> Output:
         """`network` is the codec, perhaps wrapped; `rows` number the crops within their step."""
 
 
@@ -47,10 +47,10 @@ class DTMTrainee:
         for part in ENCODER_PARTS if config.freeze_encoder else ():
             getattr(codec, part).requires_grad_(False)
 
-    def _masks(self, step: int, rows: range, distances: Distances) -> Mask:
+    def _masks(self, step: int, rows: range, distances: Tensor) -> Tensor:
         """The codec's own masks, but for random ones and crops at a varied rate."""
-        model, config, keep = self.codec.config, self.config, self.codec.select(distances).copy()
-        frames = distances.shape[1]
+        model, config, frames = self.codec.config, self.config, distances.shape[1]
+        keep = self.codec.select(distances).numpy().copy()
         for index, row in enumerate(() if model.stride else rows):
             rng = np.random.default_rng([config.seed, step, row, 1])
             varied = rng.random() < config.varied_rate
@@ -59,18 +59,18 @@ class DTMTrainee:
             if model.selection == "random":
                 keep[index] = np.concatenate([[True], rng.permutation(frames - 1) < budget - 1])
             elif varied:
-                keep[index] = ple_by_budget(distances[index], budget)
-        return keep
+                keep[index] = ple_by_budget(distances[index].numpy(), budget)
+        return torch.from_numpy(keep)
 
     def reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
-    ) -> Made:
+    ) -> Output:
         codec = self.codec
-        codec.tau, has_phase = tau, codec.config.spectrum == "complex"
-        made = network(wave, partial(self._masks, step, rows), synthesize or has_phase)
-        masked = None if codec.config.stride else float(1 - codec.select(made.distances).mean())
-        log_magnitude = None if has_phase else made.spectrum.log_magnitude
-        return Made(made.wave, log_magnitude, made.quantizer_loss, masked)
+        codec.tau = tau
+        made = network(wave, partial(self._masks, step, rows), synthesize)
+        kept = float(codec.select(made.distances).double().mean())
+        masked = None if codec.config.stride else 1 - kept
+        return Output(made.wave, made.prediction, made.quantizer_loss, masked)
 
 
 class MergingTrainee:
@@ -90,5 +90,7 @@ class MergingTrainee:
 
     def reconstruct(
         self, network: nn.Module, wave: Tensor, step: int, rows: range, tau: float, synthesize: bool
-    ) -> Made:
-        return Made(network(wave, partial(self._cut, step, rows)), None, wave.new_zeros(()), None)
+    ) -> Output:
+        return Output(
+            network(wave, partial(self._cut, step, rows)), Prediction(), wave.new_zeros(()), None
+        )

@@ -1,12 +1,14 @@
 """What a codec is made of. The defaults of a DTM codec are the paper's 800 bps model."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from dtm_zoo.core.settings import Settings
 from dtm_zoo.tokens.space import TokenSpace
+
+LEVEL_HOPS = 100
 
 
 class StackConfig(Settings):
@@ -15,6 +17,8 @@ class StackConfig(Settings):
     """Attention sees half of this on each side; 0 leaves attention out."""
     kernel: PositiveInt = 1
     """Of the depthwise convolution in each block; 1 leaves it out."""
+    lookahead: NonNegativeInt | None = None
+    """The most rows that the whole stack may see ahead; without it, every layer is centred."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,9 +48,19 @@ class CodecConfig(Settings):
     sample_rate: PositiveInt = 16_000
     n_fft: PositiveInt = 320
     hop: PositiveInt = 80
-    spectrum: Literal["complex", "magnitude"] = "complex"
-    """The paper's stems, or magnitudes in and out with Griffin-Lim for the phase."""
+    frame_hops: Literal[1, 2] = 2
+    """Hops of the STFT in a frame."""
+    stem: Literal["complex", "magnitude"] = "complex"
+    """The paper's real and imaginary parts, or magnitudes relative to the level nearby."""
+    level_lookahead: NonNegativeInt = LEVEL_HOPS
+    """Hops ahead that the magnitude stem's level is taken from."""
+    head: Literal["complex", "magnitude", "source-filter"] = "complex"
+    """The paper's magnitudes and phases; magnitudes with Griffin-Lim; or filtered sources."""
     phase_iterations: NonNegativeInt = 32
+    """Of the magnitude head's Griffin-Lim."""
+    head_channels: PositiveInt = 16
+    head_lookahead: int = Field(default=3, ge=0, le=3)
+    """Channels of the source-filter head's refiner, and the hops that it sees ahead."""
 
     width: PositiveInt = 512
     heads: PositiveInt = 4
@@ -67,9 +81,29 @@ class CodecConfig(Settings):
     duration_embeddings: NonNegativeInt = 0
     """Tell the packed stacks each token's duration, up to this many frames."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, values: Any) -> Any:
+        """In model and checkpoint format 1, `spectrum` chose the stem, head and frame at once."""
+        if not (isinstance(values, dict) and "spectrum" in values):
+            return values
+        kind, rest = values["spectrum"], {k: v for k, v in values.items() if k != "spectrum"}
+        return {"stem": kind, "head": kind, "frame_hops": 2 if kind == "complex" else 1} | rest
+
     @property
     def frame_samples(self) -> int:
-        return self.hop * (2 if self.spectrum == "complex" else 1)
+        return self.hop * self.frame_hops
+
+    @property
+    def encoder_settings(self) -> list[Any]:
+        """What changes the tokens without showing in a weight's name or shape."""
+        stacks = (self.dense_encoder, self.packed_encoder)
+        settings: list[Any] = [self.sample_rate, self.n_fft, self.hop, self.heads, self.norm_eps]
+        settings += [self.packing, self.stride, *(s.window for s in stacks), self.quantizer.bits]
+        # These count only where they are unusual, so that released fingerprints hold.
+        reach = [self.frame_hops, self.level_lookahead, *(s.lookahead for s in stacks)]
+        usual = [2 if self.stem == "complex" else 1, LEVEL_HOPS, None, None]
+        return settings if reach == usual else settings + reach
 
     @property
     def frame_rate(self) -> float:
@@ -102,6 +136,8 @@ class CodecConfig(Settings):
     def _check(self) -> Self:
         if self.n_fft < 2 * self.hop or self.n_fft % 2 or self.hop % 2:
             raise ValueError("n_fft and hop must be even, and n_fft at least twice hop")
+        if self.head == "source-filter" and self.n_fft % 8:
+            raise ValueError("the source-filter head needs an n_fft that is a multiple of 8")
         if self.width % (2 * self.heads):
             raise ValueError("width must be a multiple of twice heads")
         if self.stride and not math.isclose(self.stride * self.keep_ratio, 1, rel_tol=1e-2):
@@ -118,3 +154,19 @@ class Selection(Settings):
     selector: str | None = None
     threshold: float | None = None
     max_span: PositiveInt | None = None
+
+    @property
+    def needs_features(self) -> bool:
+        """Whether a selector must see the whole clip's features, and not only PLE's steps."""
+        return (self.selector, self.threshold, self.max_span) != (None, None, None)
+
+    @property
+    def streams(self) -> bool:
+        """Whether each frame can be chosen as it arrives."""
+        return self.token_rate is None and not self.needs_features
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.threshold is not None and self.token_rate is not None:
+            raise ValueError("pass a threshold or a token_rate, not both")
+        return self

@@ -1,42 +1,76 @@
-"""The DTM network: its parts, and the differentiable pass over a batch of equal crops."""
+"""The DTM network, written once for training crops, batches, long files and live streams.
 
-from collections.abc import Callable, Sequence
+Each step takes `Rows` and a state. The default state stands for whole sequences. A stream passes
+the state from `start_encoding` or `start_decoding`, and gets the rows that have become final.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dtm_zoo.codecs.dtm.config import CodecConfig, StackConfig
-from dtm_zoo.nn.heads import ComplexHead, MagnitudeHead, Spectrum
-from dtm_zoo.nn.packing import DurationEmbedding, Pack, Unpack
-from dtm_zoo.nn.quantizers import FSQ, VQ, Quantized, SphericalVQ
+from dtm_zoo.codecs.dtm.config import LEVEL_HOPS, CodecConfig, StackConfig
+from dtm_zoo.nn.heads import ComplexHead, Head, MagnitudeHead, Prediction
+from dtm_zoo.nn.packing import DurationEmbedding, OpenSpan, Pack, Unpack
+from dtm_zoo.nn.quantizers import FSQ, VQ, SphericalVQ
+from dtm_zoo.nn.source_filter import SourceFilterHead
 from dtm_zoo.nn.stems import ComplexStem, MagnitudeStem
 from dtm_zoo.nn.stft import STFT
+from dtm_zoo.nn.streams import Delay, Local, Overlap, Reach, Rows
 from dtm_zoo.nn.transformer import Stack
-from dtm_zoo.selectors.ple import Distances, crossings, neighbour_distances
+from dtm_zoo.selectors.ple import PathState, crossings, neighbour_distances
 
-Mask = NDArray[np.bool_]
 CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
+
+
+class EncoderState(NamedTuple):
+    stem: Overlap | None = None
+    dense: list[Overlap] | None = None
+    path: PathState | None = None
+    span: OpenSpan | None = None
+    packed: list[Overlap] | None = None
+    durations: Delay | None = None
+
+
+class DecoderState(NamedTuple):
+    packed: list[Overlap] | None = None
+    durations: Delay | None = None
+    dense: list[Overlap] | None = None
+    head: Overlap | None = None
+
+
+WHOLE_INPUT, WHOLE_OUTPUT = EncoderState(), DecoderState()
 
 
 class Reconstruction(NamedTuple):
     wave: Tensor | None
     """[batch, samples]; None when it was not asked for."""
-    spectrum: Spectrum
+    prediction: Prediction
     codes: Tensor
     """[tokens], the crops one after another."""
-    keep: Mask
+    keep: Tensor
     """[batch, frames]"""
-    distances: Distances
+    distances: Tensor
     """[batch, frames], the steps of PLE's path."""
     quantizer_loss: Tensor
 
 
-def run_lengths(keep: Mask) -> Tensor:
-    """A keep-mask of any shape, flattened, as durations [tokens]."""
-    return torch.from_numpy(np.diff(np.flatnonzero(keep), append=keep.size))
+def _stem(config: CodecConfig, stft: STFT) -> Local:
+    if config.stem == "complex":
+        return ComplexStem(stft, config.frame_hops, config.width, config.norm_eps)
+    level = Reach(LEVEL_HOPS, config.level_lookahead)
+    return MagnitudeStem(stft, config.frame_hops, config.width, level)
+
+
+def _head(config: CodecConfig, stft: STFT) -> Head:
+    shape = stft, config.frame_hops, config.width
+    if config.head == "complex":
+        return ComplexHead(*shape, config.norm_eps)
+    if config.head == "magnitude":
+        return MagnitudeHead(*shape, config.phase_iterations)
+    return SourceFilterHead(*shape, config.sample_rate, config.head_channels, config.head_lookahead)
 
 
 class DTMNetwork(nn.Module):
@@ -47,18 +81,17 @@ class DTMNetwork(nn.Module):
         self.config = config
         self.tau = tau
         """PLE's threshold."""
-        width, eps, bottleneck = config.width, config.norm_eps, config.quantizer
+        width, bottleneck = config.width, config.quantizer
         stft = STFT(config.n_fft, config.hop)
-        paper = config.spectrum == "complex"
 
         def stack(shape: StackConfig) -> Stack:
-            return Stack(
-                width=width, heads=config.heads, hidden=config.hidden, eps=eps, **dict(shape)
-            )
+            sizes = {"width": width, "heads": config.heads, "hidden": config.hidden}
+            return Stack(eps=config.norm_eps, **sizes, **dict(shape))
 
-        self.stem = ComplexStem(stft, width, eps) if paper else MagnitudeStem(stft, width)
+        # The fingerprint hashes the names of the encoder's weights: rename none of them.
+        self.stem = _stem(config, stft)
         self.dense_encoder = stack(config.dense_encoder)
-        self.pack = Pack(config.packing, width, config.stride or 1)
+        self.pack = Pack(config.packing, width, config.stride)
         self.encoder_durations = DurationEmbedding(config.duration_embeddings, width)
         self.packed_encoder = stack(config.packed_encoder)
         self.quantizer = (
@@ -70,50 +103,79 @@ class DTMNetwork(nn.Module):
         self.packed_decoder = stack(config.packed_decoder)
         self.unpack = Unpack(config.unpacking, width, config.stride or 1)
         self.dense_decoder = stack(config.dense_decoder)
-        self.head = (
-            ComplexHead(stft, width, eps)
-            if paper
-            else MagnitudeHead(stft, width, config.phase_iterations)
-        )
+        self.head = _head(config, stft)
 
-    def select(self, distances: Distances) -> Mask:
+    def start_encoding(self) -> EncoderState:
+        dense, packed = self.dense_encoder.start(), self.packed_encoder.start()
+        return EncoderState(self.stem.start(), dense, PathState(), OpenSpan(), packed, Delay())
+
+    def start_decoding(self) -> DecoderState:
+        packed, dense = self.packed_decoder.start(), self.dense_decoder.start()
+        return DecoderState(packed, Delay(), dense, self.head.start())
+
+    def framed(self, wave: Tensor) -> Tensor:
+        """[..., samples] -> [..., frames, samples a frame]; zeros fill out the last frame."""
+        size = self.config.frame_samples
+        return F.pad(wave, (0, -wave.shape[-1] % size)).unflatten(-1, (-1, size))
+
+    def analyze(self, samples: Rows, state: EncoderState = WHOLE_INPUT) -> Rows:
+        """Framed samples -> the features that PLE selects on, [frames, width]."""
+        return self.dense_encoder(self.stem(samples, state.stem), state.dense)
+
+    def select(self, distances: Tensor, state: EncoderState = WHOLE_INPUT) -> Tensor:
         """The codec's own keep-mask, [..., frames]: PLE at `tau`, or the fixed grid."""
         if self.config.stride:
-            grid = np.arange(distances.shape[-1]) % self.config.stride == 0
-            return np.broadcast_to(grid, distances.shape)
+            frames = distances.shape[-1]
+            first = state.dense[-1].done - frames if state.dense else 0
+            return ((torch.arange(frames) + first) % self.config.stride == 0).expand_as(distances)
+        if state.path:
+            return state.path.crossings(distances, self.tau)
         return crossings(distances.cumsum(-1), self.tau)
 
-    def quantize(
-        self, packed: Tensor, durations: Tensor, lengths: Sequence[int], first: int = 0
-    ) -> Quantized:
-        """Packed frames [tokens, width] through the packed encoder and the quantizer."""
-        packed = self.encoder_durations(packed, durations)
-        return self.quantizer(self.packed_encoder(packed, lengths, first))
+    def compress(
+        self, dense: Rows, keep: Tensor, state: EncoderState = WHOLE_INPUT
+    ) -> tuple[Rows, Tensor]:
+        """Features and their keep-mask -> the quantizer's input [tokens, width], and durations."""
+        packed, durations = self.pack(dense, keep, state.span)
+        packed = packed.following(self.encoder_durations(packed.values, durations))
+        latents = self.packed_encoder(packed, state.packed)
+        if state.durations:
+            durations = state.durations.push(durations, len(latents.values))
+        return latents, durations
 
     def expand(
-        self, vectors: Tensor, durations: Tensor, lengths: Sequence[int], first: int = 0
-    ) -> Tensor:
-        """Code vectors [tokens, width] through the packed decoder."""
-        return self.packed_decoder(self.decoder_durations(vectors, durations), lengths, first)
+        self, vectors: Rows, durations: Tensor, state: DecoderState = WHOLE_OUTPUT
+    ) -> tuple[Rows, Tensor]:
+        """The quantizer's output -> what `unpack` spreads over the frames, and its durations."""
+        vectors = vectors.following(self.decoder_durations(vectors.values, durations))
+        tokens = self.packed_decoder(vectors, state.packed)
+        if state.durations:
+            durations = state.durations.push(durations, len(tokens.values))
+        return tokens, durations
+
+    def restore(self, vectors: Rows, durations: Tensor, frames: list[int]) -> Rows:
+        """The quantizer's output for whole sequences of `frames` -> the head's input."""
+        tokens, durations = self.expand(vectors, durations)
+        places = torch.arange(sum(frames), device=durations.device)
+        return self.dense_decoder(Rows(self.unpack(tokens.values, durations, places), frames))
 
     def forward(
         self,
         wave: Tensor,
-        select: Callable[[Distances], Mask] | None = None,
+        select: Callable[[Tensor], Tensor] | None = None,
         synthesize: bool = True,
     ) -> Reconstruction:
         """Reconstruct crops [batch, samples]; `select` replaces the codec's own keep-mask."""
-        samples = wave.shape[1]
-        frames = self.stem(nn.functional.pad(wave, (0, -samples % self.config.frame_samples)))
-        batch, count, _ = frames.shape
-        dense = self.dense_encoder(frames.flatten(0, 1), [count] * batch)
+        samples = self.framed(wave)
+        batch, count, _ = samples.shape
+        dense = self.analyze(Rows(samples.flatten(0, 1), [count] * batch))
+        distances = neighbour_distances(dense.values.unflatten(0, (batch, count))).nan_to_num()
+        keep = (select or self.select)(distances)
+        latents, durations = self.compress(dense, keep.flatten())
+        vectors, codes, loss = self.quantizer(latents.values)
 
-        distances = neighbour_distances(dense.unflatten(0, (batch, count)))
-        keep = (select or self.select)(np.nan_to_num(distances))
-        durations, lengths = run_lengths(keep).to(wave.device), keep.sum(1).tolist()
-
-        vectors, codes, loss = self.quantize(self.pack(dense, durations), durations, lengths)
-        filled = self.unpack(self.expand(vectors, durations, lengths), durations, batch * count)
-        spectrum = self.head(self.dense_decoder(filled, [count] * batch).unflatten(0, (batch, -1)))
-        rebuilt = self.head.synthesize(spectrum)[:, :samples] if synthesize else None
-        return Reconstruction(rebuilt, spectrum, codes, keep, distances, loss)
+        frames = self.restore(latents.following(vectors), durations, [count] * batch)
+        prediction, rebuilt = self.head.predict(frames.values.unflatten(0, (batch, count))), None
+        if synthesize or prediction.log_magnitude is None:
+            rebuilt = self.head(frames).values.reshape(batch, -1)[:, : wave.shape[1]]
+        return Reconstruction(rebuilt, prediction, codes, keep, distances, loss)

@@ -214,6 +214,15 @@ class MergingCodec(Codec):
                 )
                 yield vectors[torch.searchsorted(ends, index, right=True)]
 
+    def decode_stream(self, tokens: Tokens) -> Iterator[Tensor]:
+        self._check_decodable(tokens, self.space)
+        blocks, remaining = self._decode(tokens), tokens.num_samples
+        while remaining:
+            with self._inferring():
+                block = next(blocks)[:remaining].float().clamp(-1, 1).cpu()
+            remaining -= len(block)
+            yield block
+
     def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
         codes = tokens.codes.view(len(tokens), -1).to(self.device)
         return self.backbone.synthesize_stream(

@@ -75,7 +75,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 def load_weights(module: nn.Module, path: Path) -> None:
     """A damaged file, or a missing, extra or misshapen weight, is an error that names it."""
     stored = read_weights(path)
-    wanted = module.state_dict()
+    wanted = {k: v for k, v in module.state_dict().items() if not k.endswith("_extra_state")}
     faults = {
         "missing": wanted.keys() - stored.keys(),
         "unexpected": stored.keys() - wanted.keys(),

@@ -1,0 +1,115 @@
+"""Feeding the network: short clips in batches, and long audio or a stream in pieces."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dtm_zoo.audio import Wave
+from dtm_zoo.codecs.dtm.network import DTMNetwork
+from dtm_zoo.nn.streams import Rows
+
+Item = TypeVar("Item")
+
+
+def batches(items: Iterable[Item], size: Callable[[Item], int], room: int) -> Iterator[list[Item]]:
+    """Consecutive items whose sizes add up to `room` at most; a larger item goes alone."""
+    batch: list[Item] = []
+    left = room
+    for item in items:
+        if batch and size(item) > left:
+            yield batch
+            batch, left = [], room
+        batch.append(item)
+        left -= size(item)
+    if batch:
+        yield batch
+
+
+def pieces(blocks: Iterable[Wave], size: int) -> Iterator[tuple[Wave, bool]]:
+    """The audio again, `size` samples at a time, each with whether it is the last."""
+    held: list[Wave] = []
+    for block in blocks:
+        held.append(block)
+        while sum(map(len, held)) > size:
+            joined = np.concatenate(held)
+            yield joined[:size], False
+            held = [joined[size:]]
+    yield np.concatenate(held), True
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    """On CUDA the copy has a stream of its own, so it runs beside the kernels already queued."""
+    if device.type != "cuda":
+        return values.to(device)
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        sent = values.pin_memory().to(device, non_blocking=True)
+    working.wait_stream(copying)
+    sent.record_stream(working)
+    return sent
+
+
+class Encoding:
+    """One stream through the encoder. A keep-mask given in advance replaces the codec's own."""
+
+    def __init__(self, network: DTMNetwork, size: int, keep: Tensor | None = None) -> None:
+        self.network, self.size, self.keep = network, size, keep
+        self.state, self.device = network.start_encoding(), next(network.parameters()).device
+        self.unframed = torch.zeros(0)
+
+    def analyze(self, wave: Wave, last: bool) -> Iterator[tuple[Rows, Tensor]]:
+        """The dense features that `wave` makes final, and PLE's steps to them."""
+        samples, hop = torch.cat([self.unframed, torch.from_numpy(wave)]), self.network.head.outputs
+        whole = len(samples) if last else len(samples) // hop * hop
+        self.unframed = samples[whole:].clone()
+        parts = self.network.framed(samples[:whole]).split(self.size)
+        assert self.state.path
+        for part in parts:
+            framed = Rows.of(upload(part, self.device), last and part is parts[-1])
+            dense = self.network.analyze(framed, self.state)
+            yield dense, self.state.path.distances(dense.values)
+
+    def __call__(self, wave: Wave, last: bool) -> tuple[Tensor, Tensor]:
+        codes, spans = [], []
+        for dense, distances in self.analyze(wave, last):
+            if self.keep is None:
+                keep = self.network.select(distances, self.state)
+            else:
+                keep, self.keep = self.keep.tensor_split([len(distances)])
+            latents, durations = self.network.compress(dense, keep, self.state)
+            codes.append(
+                self.network.quantizer(latents.values).codes if len(durations) else durations
+            )
+            spans.append(durations)
+        return torch.cat(codes), torch.cat(spans)
+
+
+class Decoding:
+    """One stream through the decoder."""
+
+    def __init__(self, network: DTMNetwork, size: int) -> None:
+        self.network, self.size, self.state = network, size, network.start_decoding()
+
+    def __call__(self, codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
+        network, size, state = self.network, self.size, self.state
+        for start in range(0, max(len(codes), 1), size):
+            ends, own = last and start + size >= len(codes), slice(start, start + size)
+            vectors = Rows.of(network.quantizer.embed(codes[own]), ends)
+            tokens, spans = network.expand(vectors, durations[own], state)
+            frames = int(spans.sum())
+            for first in range(0, max(frames, int(ends)), size):  # One span may be hours long.
+                places = torch.arange(first, min(first + size, frames), device=codes.device)
+                filled = network.unpack(tokens.values, spans, places)
+                dense = network.dense_decoder(
+                    Rows.of(filled, ends and first + size >= frames), state.dense
+                )
+                yield network.head(dense, state.head).values.flatten()

@@ -1,0 +1,120 @@
+"""What lets one definition of a network serve batches, long files and live streams.
+
+A module takes `Rows` and, for a stream, the state that its `start` method made. Without a state,
+each sequence is whole. With one, the module returns the rows that have become final.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+Layer = Callable[[Tensor, int], Tensor]
+"""Maps consecutive rows, and the position of the first, to as many rows."""
+
+
+class Reach(NamedTuple):
+    """How many rows on each side can change an output row."""
+
+    behind: int
+    ahead: int
+
+    @classmethod
+    def of(cls, behind: int, ahead: int, hops: int) -> "Reach":
+        """A reach in hops, as one in rows of `hops` hops."""
+        return cls(-(-behind // hops), -(-ahead // hops))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Sequences laid end to end, or the next part of one stream."""
+
+    values: Tensor
+    """[rows, ...]"""
+    lengths: Sequence[int]
+    last: bool = True
+    """Whether the sequences end here."""
+
+    @classmethod
+    def of(cls, values: Tensor, last: bool = True) -> "Rows":
+        """One sequence."""
+        return cls(values, [values.shape[0]], last)
+
+    def following(self, values: Tensor) -> "Rows":
+        """What a stage made of these rows. A stream's stage may hold some back."""
+        if len(self.lengths) == 1:
+            return Rows.of(values, self.last)
+        return Rows(values, self.lengths)
+
+    def split(self) -> Sequence[Tensor]:
+        return self.values.split(list(self.lengths)) if len(self.lengths) > 1 else [self.values]
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Rows":
+        """Apply a function of [batch, rows, ...] to each sequence; at once if all are as long."""
+        if all(length == self.lengths[0] for length in self.lengths[1:]):
+            batch = self.values.unflatten(0, (len(self.lengths), self.lengths[0]))
+            return self.following(function(batch).flatten(0, 1))
+        return self.following(torch.cat([function(rows[None])[0] for rows in self.split()]))
+
+
+@dataclass
+class Overlap:
+    """A stream's state in one local layer: the input rows that later outputs depend on."""
+
+    reach: Reach
+    outputs: int
+    """Columns of the layer's output."""
+    align: int = 1
+    """The layer is always given rows that start at a multiple of this."""
+    held: Tensor | None = None
+    first: int = 0
+    """The position of the first held row."""
+    done: int = 0
+    """Rows returned so far."""
+
+    def push(self, layer: Layer, rows: Tensor, last: bool) -> Tensor:
+        """Take the next input rows, and return the output rows that no later input can change."""
+        rows = rows if self.held is None else torch.cat([self.held, rows])
+        first, done, end = self.first, self.done, self.first + len(rows)
+        self.done = end if last else max(end - self.reach.ahead, done)
+        self.first = max(self.done - self.reach.behind, 0) // self.align * self.align
+        self.held = rows[self.first - first :].clone()
+        if self.done == done:
+            return rows.new_zeros(0, self.outputs, dtype=torch.float32)
+        return layer(rows, first)[done - first : self.done - first]
+
+
+@dataclass
+class Delay:
+    """Keeps a column of values in step with rows that a stage holds back."""
+
+    held: Tensor | None = None
+
+    def push(self, values: Tensor, count: int) -> Tensor:
+        """Take the next values, and return the oldest `count`."""
+        values = values if self.held is None else torch.cat([self.held, values])
+        self.held = values[count:]
+        return values[:count]
+
+
+class Local(nn.Module):
+    """A stage that makes a row of `outputs` columns from each input row and its `reach`."""
+
+    reach: Reach
+    outputs: int
+
+    def compute(self, x: Tensor, first: int) -> Tensor:
+        """[batch, rows, inputs] -> [batch, rows, outputs], for rows from position `first`."""
+        raise NotImplementedError
+
+    def start(self) -> Overlap:
+        return Overlap(self.reach, self.outputs)
+
+    def forward(self, x: Rows, state: Overlap | None = None) -> Rows:
+        if state is None:
+            return x.map(lambda batch: self.compute(batch, 0))
+        return x.following(
+            state.push(lambda rows, first: self.compute(rows[None], first)[0], x.values, x.last)
+        )
