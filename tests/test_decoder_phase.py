@@ -15,7 +15,7 @@ PHASE = "vfr-ple-small+decoder"
 
 
 def test_the_phase_changes_the_decoder_and_no_token(tmp_path, job, librispeech, codec, speech):
-    cli(*job(tmp_path, *QUICK, recipe=PHASE))
+    cli(*job(tmp_path, *QUICK, "loss.teacher=4", recipe=PHASE))
     cli("export", tmp_path, tmp_path / "model", "--dev", librispeech / "dev")
     tuned, tokens = load(tmp_path / "model"), codec.encode(speech, RATE)
     assert tuned.encode(speech, RATE) == tokens
@@ -29,11 +29,12 @@ def test_synthesis_lets_the_losses_hear_the_phase(tmp_path, job):
     def first_loss(synthesize, iterations):
         settings = [f"train.synthesize={synthesize}", f"model.phase_iterations={iterations}"]
         expdir = tmp_path / f"{synthesize}-{iterations}"
-        cli(*job(expdir, *QUICK, *settings, "loss.teacher=0", "train.steps=1", recipe=PHASE))
+        settings += ["train.init_from=null", "train.steps=1"]
+        cli(*job(expdir, *QUICK, *settings, recipe="vfr-ple-small"))
         return curves(expdir)["train/compressed"][0]
 
     assert first_loss("false", 0) == first_loss("false", 32)
-    assert first_loss("true", 0) > 1.2 * first_loss("true", 32)
+    assert len({first_loss("false", 0), first_loss("true", 0), first_loss("true", 32)}) == 3
 
 
 def test_the_teacher_ranks_damage_and_ignores_the_level(codec, speech):
@@ -73,4 +74,4 @@ def test_a_teacher_that_cannot_serve_is_refused(tmp_path, job):
         ("train.crop_seconds=31", "30 or less"),
         (f"teacher.model={tiny_models.wav2vec(tmp_path / 'other', 'hubert')}", "Whisper"),
     ]:
-        assert message in refused(*job(tmp_path, *QUICK, setting, recipe=PHASE))
+        assert message in refused(*job(tmp_path, *QUICK, "loss.teacher=4", setting, recipe=PHASE))

@@ -236,7 +236,7 @@ def test_hub_datasets_of_every_layout(tmp_path):
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(data)
-    names = ["web", "tables:en", "tables:fr:test", "folder:train", "folder:test", "tables:fr", "script", "absent"]
+    names = "web tables:en tables:fr:test folder:train folder:test tables:fr script absent".split()
     with serving(dataset_hub(tmp_path)) as url:
         environment = client_environment(url, tmp_path / "home")
         command = [sys.executable, "-c", READ_FROM_THE_HUB, *(f"org/{name}" for name in names)]

@@ -1,4 +1,6 @@
 # A late phase with the paper's discriminators, for a small model in train.init_from. Meant for a GPU.
+model:
+  head: source-filter
 train:
   steps: 1000000
   batch_size: 64
@@ -12,3 +14,7 @@ optimizer:
 loss:
   adversarial: 0.005
   feature_matching: 0.005
+  pitch: 0.05
+discriminator:
+  periods: [2, 3, 5, 7, 11]
+  windows: [78, 126, 206, 334, 542, 876, 1418, 2296]
