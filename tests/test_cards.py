@@ -59,11 +59,15 @@ def test_scores_leave_the_card_with_the_weights_and_a_citation_stays(model):
 
 def test_a_tuned_model_keeps_its_parents_licence_and_credit(tmp_path, model, codec):
     tuned = load(model)
-    tuned.history = [*codec.history, RUN]
+    tuned.history = [
+        *codec.history,
+        RUN | {"credits": [{"set": "a", "license": "b", "credit": "<c>"}]},
+    ]
     tuned.save_pretrained(tmp_path / "of ours")
     metadata, text = read_card(tmp_path / "of ours" / "README.md")
     assert metadata["license"] == "cc-by-4.0" and "language" not in metadata
     assert "Panayotov" in text and "only read English" not in text and "run.sh" not in text
+    assert "\na is under the licence b: \\<c\\>\n\n" in text
     assert len(re.findall(r"^\| \d+ \|", text, re.MULTILINE)) == len(tuned.history)
     assert r"| mine | hörbuch\|\*1\* (1 hours, 2 speakers) | 7 |" in text
 

@@ -1,6 +1,9 @@
+import io
 import json
 import shutil
+import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from support import PROGRAM, RATE, SAMPLES, cli, refused, run
 
 from dtm_zoo import Tokens
 from dtm_zoo.audio import read_audio
+from dtm_zoo.cli import main
 
 SAMPLE = SAMPLES / "austen-0880.flac"
 
@@ -46,6 +50,58 @@ def test_no_command_overwrites_its_input(tmp_path, packed):
         SAMPLE.read_bytes(),
         packed.read_bytes(),
     )
+
+
+def test_a_command_replaces_only_its_own_output(tmp_path, packed):
+    recording, notes, page = tmp_path / "talk.flac", tmp_path / "notes.dtm", tmp_path / "index.html"
+    for path, command in [
+        (recording, ["decode", packed, recording]),
+        (notes, ["encode", SAMPLE, notes]),
+        (page, ["demo", SAMPLE, "--out", tmp_path, "--model", "ffr-small"]),
+    ]:
+        shutil.copy(SAMPLE, path)
+        assert refused(*command).startswith(f"dtm-zoo: {path}: exists, and {command[0]} did not")
+        assert path.read_bytes() == SAMPLE.read_bytes()
+        cli(*command, "--force")
+        assert path.read_bytes() != SAMPLE.read_bytes()
+        cli(*command)
+
+
+def piped(data, *arguments):
+    """What the command writes to a pipe on standard output, given `data` on standard input."""
+    out = io.BytesIO()
+    with (
+        mock.patch.object(sys, "argv", ["dtm-zoo", *map(str, arguments)]),
+        mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(data))),
+        mock.patch.object(sys, "stdout", io.TextIOWrapper(out)),
+    ):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main()
+        sys.stdout.flush()
+        return out.getvalue()
+
+
+def test_encode_and_decode_work_in_a_pipe(tmp_path, codec, packed):
+    audio = SAMPLE.read_bytes()
+    for options in (["--token-rate", 40], ["--model", "vfr-ple-small:token_rate=40"]):
+        found = Tokens.from_bytes(piped(audio, "encode", "-", "-", *options))
+        assert found == codec.encode(SAMPLE, token_rate=40)
+    tokens = subprocess.run([*PROGRAM, "encode", "-", "-"], input=audio, capture_output=True).stdout
+    assert tokens == packed.read_bytes()
+    (tmp_path / "out.wav").write_bytes(piped(tokens, "decode", "-", "-"))
+    wave = codec.decode(Tokens.load(packed))
+    assert np.allclose(read_audio(tmp_path / "out.wav", RATE), wave, atol=2**-15)
+
+
+def test_info_takes_options():
+    assert (
+        "tokens/s: 40\ncodes a token: 1\nbps: 660" in cli("info", "vfr-ple-small:token_rate=40").out
+    )
+    assert "bps: 232" in cli("info", "mimi-dfr:codebooks=2,token-rate=10").out
+    assert "known once loaded" in cli("info", "mimi:weights=lab/other").out
+    assert "nearest valid one is 'token_rate'" in refused("info", "vfr-ple-small:tokenrate=40")
+    assert "the highest 12.5" in refused("info", "mimi-dfr:token_rate=40")
+    assert "fixed rate" in refused("info", "ffr-small:token_rate=40")
 
 
 def test_bad_token_files_get_one_line(tmp_path, packed, fixed_codec):

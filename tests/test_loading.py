@@ -77,7 +77,7 @@ def test_a_missing_or_cut_file_is_named_and_no_pickle_stands_in(saved, fixed_cod
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
     config = json.loads((saved / "config.json").read_text())
-    (saved / "config.json").write_text(json.dumps(config | {"format_version": 2, "new": 1}))
+    (saved / "config.json").write_text(json.dumps(config | {"format_version": 3, "new": 1}))
     with pytest.raises(InputError, match="upgrade"):
         load(saved)
 

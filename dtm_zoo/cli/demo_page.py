@@ -1,5 +1,6 @@
 """The demo page: one clip, where its tokens fall, and how it sounds at several rates."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm.codec import DTMCodec
+from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.report.pages import audio_url, data_url, write_page
 from dtm_zoo.selectors.ple import neighbour_distances
@@ -65,10 +67,13 @@ def write_demo(path: Path, name: str, wave: Wave, codec: Codec, twin: Codec | No
     others = []
     for factor in () if space.stride else RATE_FACTORS:
         token_rate = min(round(codec.nominal_token_rate * factor, 1), space.frame_rate)
-        others.append(_version(codec.name, codec, codec.encode(shown, rate, token_rate=token_rate)))
+        with suppress(InputError):  # A rate that this codec's spans cannot give.
+            other = codec.encode(shown, rate, token_rate=token_rate)
+            others.append(_version(codec.name, codec, other))
     if twin:
-        others.append(_version(f"{twin.name}, at a fixed rate", twin, twin.encode(shown, rate)))
-    uses_ple = isinstance(codec, DTMCodec) and not space.stride
+        label = f"{twin.name}, at a fixed rate" if twin.space.stride else twin.name
+        others.append(_version(label, twin, twin.encode(shown, rate)))
+    uses_ple = not space.stride and codec.settings.keys() <= {"dtype", "tau"}
     write_page(
         path,
         "demo.html",

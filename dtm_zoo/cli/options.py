@@ -8,9 +8,15 @@ from typer import Argument, Option
 from dtm_zoo.core.errors import InputError
 
 Source = Annotated[
-    str, Argument(help="A folder, a Kaldi directory, a manifest, or a Hugging Face dataset.")
+    str,
+    Argument(
+        help="A folder, manifest, Kaldi directory, shard pattern, URL or Hugging Face dataset."
+    ),
 ]
-Model = Annotated[str, Option(help="A name from `dtm-zoo models`, a folder or a Hub id.")]
+Model = Annotated[
+    str,
+    Option(help="A name from `dtm-zoo models`, a folder or a Hub id; add :option=value,... to it."),
+]
 TokenRate = Annotated[
     float | None, Option(help="Exactly this many tokens a second, in place of the threshold.")
 ]
@@ -19,7 +25,7 @@ Dtype = Annotated[str, Option(help="bfloat16 is faster, and changes some tokens.
 Jobs = Annotated[int, Option(min=1, help="Workers beside the model.")]
 Limit = Annotated[int | None, Option(min=1, help="Only this many utterances, speakers in turn.")]
 AudioRoot = Annotated[
-    Path | None, Option(help="Where relative paths start; the manifest's folder by default.")
+    Path | None, Option(help="Where relative paths start, if not at the manifest or Kaldi recipe.")
 ]
 AllowPipes = Annotated[
     bool, Option("--allow-pipes", help="Run the shell commands in a wav.scp that you trust.")

@@ -13,7 +13,7 @@ import torch
 from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import atomic, remove_scratch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DAMAGE = (
     *(RuntimeError, EOFError, OSError, ValueError),
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),

@@ -14,7 +14,7 @@ class CodecBundle:
 
     @property
     def sample_rate(self) -> int:
-        return catalog.read_info(catalog.find_model(self.name, (catalog.CONFIG,))).space.sample_rate
+        return catalog.describe(self.name).space.sample_rate
 
     def get_model(self, **options: Any) -> Codec:
         return load(self.name, **options)

@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,11 +107,22 @@ def unpack(data: bytes, name: str = "tokens") -> Contents:
     return Contents(codes, durations, num_samples, space)
 
 
+def read_stream(file: BinaryIO, name: str) -> Contents:
+    """Anything but a .dtm is refused by its first bytes, however long it is."""
+    header = file.read(HEADER_BYTES)
+    _check_start(header, name)
+    return unpack(header + file.read(), name)
+
+
 def read(path: Path) -> Contents:
     with path.open("rb") as file:
-        header = file.read(HEADER_BYTES)
-        _check_start(header, str(path))
-        return unpack(header + file.read(), str(path))
+        return read_stream(file, str(path))
+
+
+def is_dtm(path: Path) -> bool:
+    """Whether the file starts as a .dtm of a known version does."""
+    with path.open("rb") as file:
+        return file.read(len(MAGIC) + 1) == MAGIC + bytes([VERSION])
 
 
 def verify(path: Path) -> str:

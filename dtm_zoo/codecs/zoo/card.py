@@ -118,6 +118,7 @@ def write_card(folder: Path) -> None:
         sets=sets,
         other_sets=other_sets,
         licence=metadata.get("license_name") or metadata.get("license"),
+        credits={one["set"]: one for run in info.history for one in run.get("credits", [])},
         scores=scores,
     )
     update_card(folder / catalog.CARD, card, always=["model-index"])

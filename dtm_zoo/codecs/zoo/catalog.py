@@ -1,5 +1,6 @@
 """Finding a model's folder and reading its description. Needs no torch."""
 
+import math
 import os
 import re
 from difflib import get_close_matches
@@ -20,8 +21,11 @@ from dtm_zoo.tokens.space import TokenSpace
 DEFAULT_MODEL = "vfr-ple-small"
 CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 DISCRIMINATOR, SCORES = "discriminator.safetensors", "scores.json"
-FILES = (CONFIG, WEIGHTS, DISCRIMINATOR, SCORES, CARD)
-FORMAT_VERSION = 1
+HEARD = "heard.npz"
+COMPANIONS = (DISCRIMINATOR, SCORES, HEARD)
+"""Optional files that are true only of the weights beside them."""
+FILES = (CONFIG, WEIGHTS, CARD, *COMPANIONS)
+FORMAT_VERSION = 2
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
 
@@ -56,6 +60,9 @@ class ModelInfo(Settings):
 
     def with_options(self, options: dict[str, Any]) -> Self:
         chosen = Selection.parse(self.options.model_dump() | options, self.name)
+        fixed = self.model.token_rate
+        if self.model.stride and not math.isclose(chosen.token_rate or fixed, fixed, rel_tol=1e-2):
+            raise InputError(f"{self.name} has a fixed rate of {fixed:g} tokens a second")
         return self.model_copy(update={"name": spec(self.name, options), "options": chosen})
 
 
@@ -71,6 +78,8 @@ class MergingInfo(Settings):
     frame_samples: int
     code_bits: tuple[int, int]
     """Of q1, and of each later codebook."""
+    tuned: bool = False
+    """Whether the decoder was trained, if only outside a recorded run."""
     history: list[dict[str, Any]] = Field(default_factory=list)
 
     def space_with(self, codebooks: int) -> TokenSpace:
@@ -95,7 +104,7 @@ class MergingInfo(Settings):
 
     @property
     def has_weights(self) -> bool:
-        return bool(self.history)
+        return self.tuned or bool(self.history)
 
     def with_options(self, options: dict[str, Any]) -> Self:
         """With other backbone weights, the token space is unknown until they are loaded."""

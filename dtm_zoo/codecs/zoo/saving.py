@@ -70,7 +70,7 @@ def save_model(
         save_weights(weights, folder / catalog.WEIGHTS, half)
     write_json(folder / catalog.CONFIG, info.model_dump())
     if not same:
-        for name in (catalog.DISCRIMINATOR, catalog.SCORES):
+        for name in catalog.COMPANIONS:
             (folder / name).unlink(missing_ok=True)
         set_aside(folder / catalog.CARD)
     write_card(folder)
@@ -89,7 +89,7 @@ def publish_model(
     for name in (catalog.WEIGHTS, catalog.DISCRIMINATOR):
         for path in folder.glob(name):
             read_weights(path)
-    stale = [name for name in catalog.FILES if name != catalog.CARD]
+    stale = [catalog.WEIGHTS, *catalog.COMPANIONS]
     return hub.upload(
         folder, repo_id, "model", catalog.FILES, private=private, token=token, replace=stale
     )
