@@ -2,6 +2,7 @@
 
 import shutil
 from importlib.resources import files
+from unittest import mock
 
 import pytest
 import torch
@@ -59,7 +60,13 @@ def flexi(sensevoice):
     weights = {name: weight.clone() for name, weight in FlexiCodec(**config).state_dict().items()}
     save_file(weights, sensevoice.parent / "12hz_v1_half.safetensors")
     (sensevoice.parent / "12hz_v1_half_config.yaml").write_text(yaml.safe_dump({"model": config}))
-    return load("flexicodec", weights=str(sensevoice.parent))
+    (sensevoice / "requirements.txt").write_text("# Never to be installed.\n")
+    before = torch.get_num_threads(), torch.get_rng_state().tolist()
+    with mock.patch("funasr.utils.install_model_requirements.install_requirements") as pip:
+        codec = load("flexicodec", weights=str(sensevoice.parent))
+    assert not pip.called
+    assert (torch.get_num_threads(), torch.get_rng_state().tolist()) == before
+    return codec
 
 
 def test_the_sensevoice_grid(sensevoice, speech):
@@ -96,6 +103,32 @@ def test_flexicodec_keeps_the_promises(flexi, speech, samples):
     assert Tokens.from_bytes(tokens.to_bytes()) == tokens == flexi.encode(speech[:samples], RATE)
     assert tokens.content_bitrate * tokens.seconds == pytest.approx(99 * len(tokens))
     assert flexi.code_vectors().shape[0] == 2**15
+
+
+def test_flexicodec_decodes_long_audio_as_the_package_does(flexi, monkeypatch):
+    monkeypatch.setattr(type(flexi.backbone), "window", 20)
+    torch.manual_seed(0)
+    codes, durations = torch.randint(4096, (60, 8)), torch.randint(1, 4, (60,))
+    with torch.no_grad():
+        books = codes.T[None]
+        audio = flexi.backbone.model.decode_from_codes(books[:, :1], books[:, 1:], durations[None])
+    ours = flexi.decode(Tokens(codes, durations, space=flexi.space))
+    assert torch.allclose(ours[: audio.shape[-1]], audio[0, 0], atol=1e-6)
+
+
+def test_flexicodec_streams_and_has_features(flexi, speech, monkeypatch):
+    monkeypatch.setattr(type(flexi.backbone), "window", 8)
+    whole, encoder = flexi.encode(speech, RATE), flexi.stream_encoder()
+    pieces = [encoder.push(speech[:777]), encoder.push(speech[777:]), encoder.flush()]
+    assert Tokens.join(filter(None, pieces)) == whole
+    decoder = flexi.stream_decoder()
+    blocks = [decoder.push(whole[:5]), decoder.push(whole[5:]), decoder.flush()]
+    assert torch.equal(torch.cat(blocks), flexi.decode(whole))
+    wave = torch.tensor(speech)[None].requires_grad_()
+    features = flexi.encode_features(wave)
+    torch.testing.assert_close(features.quantized[0], flexi.embed(whole))
+    features.quantized.sum().backward()
+    assert wave.grad.any()
 
 
 def test_flexicodec_loads_strictly(flexi, sensevoice):

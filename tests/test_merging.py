@@ -7,7 +7,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from support import RATE, SAMPLES, cli, refused
+from support import RATE, ROOT, SAMPLES, cli, refused
 
 from dtm_zoo import InputError, Tokens, load
 from dtm_zoo.audio import read_audio, resample
@@ -16,6 +16,7 @@ from dtm_zoo.codecs.zoo.saving import publish_model
 from dtm_zoo.datasets import iter_tokens, load_tokens
 from dtm_zoo.pretrained.backbones.mimi import Mimi
 from dtm_zoo.pretrained.encoders import load_encoder
+from dtm_zoo.speed.cases import changed_share
 
 SAMPLE = SAMPLES / "austen-0880.flac"
 
@@ -66,6 +67,12 @@ def test_shared_codes_sound_far_better_than_span_means(dfr, speech):
     assert scores[0] > max(0.85, scores[1] + 0.05)
 
 
+def test_released_tokens_are_kept(dfr):
+    released = Tokens.load(ROOT / "tests" / "data" / "mimi-dfr-0880.dtm")
+    assert released.space == dfr.space
+    assert changed_share([dfr.encode(SAMPLE)], [released]) < 0.1  # Processors differ.
+
+
 def test_a_tokens_codes_are_divided_among_its_frames(dfr):
     assert depths(torch.tensor([1, 2, 3, 8]), 8).tolist() == [8, 4, 4, 3, 3, 2, *[1] * 8]
     too_long = Tokens([[7] * 8], [11], space=dfr.space)
@@ -111,6 +118,66 @@ def test_the_budget_holds_across_windows(tiny, long_speech, monkeypatch):
         assert len(tiny.decode(tokens)) == tokens.num_samples == round(samples * 1.5)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_any_split_of_a_stream_gives_the_whole_pass(tiny, long_speech, monkeypatch, seed):
+    monkeypatch.setattr(Mimi, "window", 40)
+    wave, rng = long_speech[: 13 * RATE + 321 * seed], np.random.default_rng(seed)
+    whole, encoder, decoder = (
+        tiny.encode(wave, RATE),
+        tiny.stream_encoder(RATE),
+        tiny.stream_decoder(),
+    )
+    blocks = np.split(wave, np.sort([0, 1, *rng.integers(len(wave), size=20), len(wave)]))
+    pieces = [*map(encoder.push, blocks), encoder.flush()]
+    assert sum(piece is not None for piece in pieces) > 1
+    assert Tokens.join(filter(None, pieces)) == whole
+    parts = [whole[:1], whole[1:2], whole[2:30], whole[30:]]
+    audio = torch.cat([*map(decoder.push, parts), decoder.flush()])
+    torch.testing.assert_close(audio, tiny.decode(whole), atol=1e-4, rtol=0)
+
+
+def test_a_stream_keeps_its_latency(tiny, long_speech, monkeypatch):
+    monkeypatch.setattr(Mimi, "window", 16)
+    encoder, decoder, hop = tiny.stream_encoder(), tiny.stream_decoder(), 960
+    heard, waits = 0, []
+    for count in range(1, 20 if tiny.space.stride else 330):
+        heard += len(decoder.push(encoder.push(long_speech[(count - 1) * hop : count * hop])))
+        waits.append(((count + 1) * hop - heard) / 24_000)
+    assert 0.8 * tiny.latency < max(waits) <= tiny.latency
+    assert tiny.latency == 0.08 or not tiny.space.stride
+
+
+def test_batches_and_features(tiny, speech):
+    waves, lengths = torch.tensor(speech[:40_000]).view(2, -1).requires_grad_(), [20_000, 9000]
+    clips = [tiny.encode(wave[:n], 24_000) for wave, n in zip(waves, lengths, strict=True)]
+    batch, features = tiny.encode_batch(waves, lengths), tiny.encode_features(waves, lengths)
+    assert list(batch) == clips
+    assert torch.equal(tiny.decode_batch(batch)[0][1, :9000], tiny.decode(clips[1]))
+    assert torch.equal(features.codes, batch.codes)
+    torch.testing.assert_close(features.quantized, tiny.embed(batch))
+    features.quantized.square().sum().backward()
+    assert waves.grad[1, :9000].any() and not waves.grad[1, 9000:].any()
+
+
+def test_a_shared_tokens_embedding_is_the_mean_of_its_frames(tiny_mimi):
+    codec = load("mimi-dfr:codebooks=2", weights=str(tiny_mimi))
+    first, second = codec.backbone.embed(torch.tensor([[3], [5]]))
+    expected = [codec.backbone.embed(torch.tensor([[3, 5]]))[0], (first + 3 * second) / 4]
+    found = codec.embed(Tokens([[3, 5], [3, 5]], [1, 4], space=codec.space))
+    torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_a_cast_or_a_users_own_training_survives_saving(tmp_path, tiny_mimi, speech):
+    codec = load("mimi-dfr", weights=str(tiny_mimi))
+    tokens = codec.encode(speech, RATE)
+    assert codec.bfloat16().decode(codec.encode(speech, RATE)).isfinite().all()
+    assert codec.half().double().encode(speech, RATE) == tokens
+    for weight in codec.backbone.decoder.requires_grad_().parameters():
+        weight.data *= 1.1
+    codec.save_pretrained(tmp_path)
+    assert torch.equal(load(tmp_path).decode(tokens), codec.decode(tokens))
+
+
 def test_the_user_chooses_the_cuts(tmp_path, tiny_mimi, speech):
     codec = load("mimi-merge", weights=str(tiny_mimi))
     own = codec.encode(speech, RATE, boundaries=[0.17, 0.41, 0.42, 1.6])
@@ -124,6 +191,7 @@ def test_the_user_chooses_the_cuts(tmp_path, tiny_mimi, speech):
     for options, cause in [
         ({"token_rate": 1}, "the lowest is 1.56"),
         ({"boundaries": [480]}, "within the clip"),
+        ({"treshold": 5}, "nearest valid one is 'threshold'"),
         ({"token_rate": 5, "threshold": 0.5}, "only one of"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -145,8 +213,8 @@ def test_other_weights_pooling_or_depth_are_another_token_space(tmp_path, tiny_m
 
 
 def test_a_q1_dataset_takes_one_pass(tmp_path, tiny_mimi, samples, monkeypatch):
-    model, passes, latents = f"mimi-merge:weights={tiny_mimi},codebooks=1", [], Mimi.latents
-    monkeypatch.setattr(Mimi, "latents", lambda *call: passes.append(1) or latents(*call))
+    model, passes, start = f"mimi-merge:weights={tiny_mimi},codebooks=1", [], Mimi.encoder_stream
+    monkeypatch.setattr(Mimi, "encoder_stream", lambda mimi: passes.append(1) or start(mimi))
     job = ["q1", SAMPLES / "samples.tsv", tmp_path, "--model", model, "--rate", 6.25, "--rate", 10]
     cli(*job, "--selector", "ple", "--selector", "tadpc")
     assert len(passes) == 1 + len(samples)  # One tries the options.

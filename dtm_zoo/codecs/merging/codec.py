@@ -13,21 +13,29 @@ from torch import Tensor
 from dtm_zoo.audio import Wave, resample
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.merging.config import MergingConfig
-from dtm_zoo.codecs.merging.spans import EncodedChunk, Segmenter
+from dtm_zoo.codecs.merging.encoding import (
+    ChunkEncoder,
+    EncodedChunk,
+    OutsideFeatures,
+    longest_wait,
+)
+from dtm_zoo.codecs.merging.spans import Segmenter
+from dtm_zoo.codecs.streams import Decoding, Encoding
 from dtm_zoo.codecs.zoo import catalog
 from dtm_zoo.codecs.zoo.saving import save_model
 from dtm_zoo.codecs.zoo.weights import load_weights
 from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.core.files import public_name
-from dtm_zoo.nn.piecewise import pieces
+from dtm_zoo.nn.packing import span_means
 from dtm_zoo.pretrained.backbones.base import Backbone
 from dtm_zoo.pretrained.loading import loading
 from dtm_zoo.selectors import Frames
 from dtm_zoo.selectors.frames import Starts
+from dtm_zoo.tokens.batch import Features
 from dtm_zoo.tokens.sequence import Tokens
 from dtm_zoo.tokens.space import TokenSpace
 
-DECODE_TOKENS, TOKEN_CONTEXT = 1024, 32
+DECODE_FRAMES = 1024
 
 
 def _load_backbone(config: MergingConfig, **hub_options: Any) -> Backbone:
@@ -56,6 +64,8 @@ class MergingCodec(Codec):
         config.check_rate(config.token_rate, backbone.frame_rate)
         self.config, self.backbone = config, backbone.requires_grad_(False)
         self.history = []
+        self.tuned = False
+        """Whether the decoder may differ from the backbone's own, even without a recorded run."""
 
     @classmethod
     def from_folder(
@@ -77,7 +87,7 @@ class MergingCodec(Codec):
             if config.pooling == "none" and "token_rate" not in options:
                 config = config.model_copy(update={"token_rate": backbone.frame_rate})
             codec = cls(config, backbone)
-            codec.name, codec.history = info.name, info.history
+            codec.name, codec.history, codec.tuned = info.name, info.history, info.tuned
             if info.backbone_fingerprint not in (None, codec._fingerprint):
                 raise InputError(
                     f"{config.weights}: damaged, or not the weights of {stored.name}: their "
@@ -93,8 +103,9 @@ class MergingCodec(Codec):
     ) -> None:
         """The settings, and the decoder if it was fine-tuned. The rest loads from its makers."""
         folder = Path(folder).expanduser()
-        weights = self.backbone.decoder.state_dict() if self.history else None
-        save_model(folder, self.info, weights, half=half, force=force)
+        info = self.info
+        weights = self.backbone.decoder.state_dict() if info.has_weights else None
+        save_model(folder, info, weights, half=half, force=force)
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -110,6 +121,7 @@ class MergingCodec(Codec):
             sample_rate=backbone.sample_rate,
             frame_samples=backbone.frame_samples,
             code_bits=(backbone.code_bits, backbone.residual_bits),
+            tuned=self.tuned or any(w.requires_grad for w in backbone.decoder.parameters()),
             history=self.history,
         )
 
@@ -131,23 +143,25 @@ class MergingCodec(Codec):
         chosen = self.config.model_dump(include={"selector", "token_rate"})
         return super().settings | chosen | {"features": features}
 
+    @property
+    def latency(self) -> float | None:
+        if not self.backbone.causal:
+            return None
+        frames = 1 if self._segmenter({}).keeps_all else longest_wait(self.backbone)
+        return frames / self.backbone.frame_rate
+
     def train(self, mode: bool = True) -> Self:
         """Only the decoder ever trains."""
         super().train(False)
         self.backbone.decoder.train(mode)
+        self.tuned |= mode
         return self
-
-    @torch.no_grad()
-    def mean_features(self, tokens: Tokens) -> Tensor:
-        codes, durations = tokens.codes.view(len(tokens), -1), tokens.durations
-        frames = self._frames(codes.to(self.device), durations.to(self.device))
-        return torch.stack([block.sum(0) for block in frames]).sum(0) / tokens.num_frames
 
     def code_vectors(self) -> Tensor:
         return self.backbone.q1_vectors().detach()
 
     @cached_property
-    def _outside_features(self) -> Callable[[Wave, int], np.ndarray] | None:
+    def _outside_features(self) -> OutsideFeatures | None:
         if self.config.features is None:
             return None
         from dtm_zoo.pretrained.encoders import RATE, Grid, load_encoder
@@ -160,82 +174,111 @@ class MergingCodec(Codec):
 
         return features
 
-    def _windows(self, blocks: Blocks) -> Iterator[EncodedChunk]:
-        """One pass of the encoder. A short last window joins the one before it."""
-        backbone, hop = self.backbone, self.backbone.frame_samples
-        heard: list[Wave] = []
+    def _segmenter(self, options: dict[str, Any]) -> Segmenter:
+        return Segmenter(self.config, self.space, options)
 
-        def audio() -> Iterator[Wave]:
-            for block in blocks():
-                heard.append(block)
-                yield block
+    def _chunk_encoder(self, eager: bool = False) -> ChunkEncoder:
+        return ChunkEncoder(self.config, self.backbone, self._outside_features, eager)
 
-        stream = ((latents,) for latents in backbone.latents(audio()))
-        for (latents,), first, own in pieces(stream, backbone.window, 0, backbone.window // 8):
-            latents, wave = latents[own], np.concatenate(heard)
-            heard[:] = [wave[len(latents) * hop :].copy()]
-            yield EncodedChunk(
-                self.config,
-                backbone,
-                self._outside_features,
-                latents,
-                wave[: len(latents) * hop],
-                first,
-            )
+    def _chunks(self, blocks: Blocks) -> Iterator[EncodedChunk]:
+        encoder = self._chunk_encoder()
+        for block in blocks():
+            yield from encoder.push(torch.tensor(block), last=False)
+        yield from encoder.push(torch.zeros(0), last=True)
+
+    def _joined(self, cuts: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        """The codes and durations of consecutive chunks, in the shapes that `Tokens` has."""
+        none = torch.zeros((0, self.config.codebooks), dtype=torch.int64, device=self.device)
+        codes, durations = map(torch.cat, zip((none, none[:, 0]), *cuts, strict=True))
+        return codes.squeeze(1), durations
 
     def _encode_variants(self, blocks: Blocks, variants: Sequence[dict[str, Any]]) -> list[Tokens]:
-        space = self.space
-        segmenters = [Segmenter(self.config, space, **variant) for variant in variants]
-        samples = 0
-        for window in self._windows(blocks):
-            samples += len(window.wave)
-            for segmenter in segmenters:
-                segmenter.add(window, samples)
-        return [segmenter.tokens(samples) for segmenter in segmenters]
+        segmenters = [self._segmenter(variant) for variant in variants]
+        cuts = [[one.cut(chunk) for one in segmenters] for chunk in self._chunks(blocks)]
+        for segmenter in segmenters:
+            segmenter.finish()
+        return [
+            Tokens(*self._joined(own), segmenter.samples, space=self.space)
+            for segmenter, *own in zip(segmenters, *cuts, strict=True)
+        ]
 
     def _encode(self, clips: list[Blocks], **options: Any) -> list[Tokens]:
         return [self._encode_variants(blocks, [options])[0] for blocks in clips]
 
-    def _frames(self, all_codes: Tensor, all_durations: Tensor) -> Iterator[Tensor]:
-        for (codes, durations), _, own in pieces(
-            [(all_codes, all_durations)], DECODE_TOKENS, TOKEN_CONTEXT
-        ):
-            if self.config.pooling == "shared":
-                from dtm_zoo.codecs.merging.sharing import Mimi, shared_frames
+    def _start_encoding(self, **options: Any) -> Encoding:
+        segmenter = self._segmenter(options)
+        encoder = self._chunk_encoder(eager=segmenter.keeps_all and self.backbone.causal)
 
-                assert isinstance(self.backbone, Mimi)
-                vectors, repeats = shared_frames(self.backbone, codes[own], durations[own])
-            else:
-                vectors, repeats = self.backbone.embed(codes)[own], durations[own]
+        def encode(wave: Wave, last: bool) -> tuple[Tensor, Tensor]:
+            cuts = [segmenter.cut(chunk) for chunk in encoder.push(torch.tensor(wave), last)]
+            if last:
+                segmenter.finish()
+            return self._joined(cuts)
+
+        return encode
+
+    def _features(self, waves: Sequence[Tensor], **options: Any) -> Features:
+        """The quantizer is frozen, so it has no loss."""
+        clips = []
+        for wave in waves:
+            segmenter, cuts, pooled = self._segmenter(options), [], []
+            for chunk in self._chunk_encoder().push(wave, last=True):
+                cuts.append(segmenter.cut(chunk))
+                pooled.append(self.backbone.pool(chunk.latents, cuts[-1][1]))
+            segmenter.finish()
+            before, (codes, durations) = torch.cat(pooled), self._joined(cuts)
+            after = self._embed(codes, durations) + (before - before.detach())
+            clips.append((before, after, codes, durations))
+        return Features.of(*zip(*clips, strict=True), loss=torch.zeros((), device=self.device))
+
+    def _vectors(self, codes: Tensor, durations: Tensor) -> tuple[Tensor, Tensor]:
+        """The decoder's distinct inputs in order, and the frames that each is repeated for."""
+        codes = codes.reshape(len(codes), -1)
+        if self.config.pooling != "shared":
+            return self.backbone.embed(codes), durations
+        from dtm_zoo.codecs.merging.sharing import shared_frames
+
+        return shared_frames(self.backbone, codes, durations)  # type: ignore[arg-type]
+
+    def _embed(self, codes: Tensor, durations: Tensor) -> Tensor:
+        """With shared codes, a token's frames differ, so this is their mean."""
+        vectors, repeats = self._vectors(codes, durations)
+        if self.config.pooling != "shared":
+            return vectors
+        coded = durations.clamp(max=self.config.codebooks)
+        return span_means(vectors * repeats[:, None], coded) * (coded / durations)[:, None]
+
+    def _frames(self, codes: Tensor, durations: Tensor) -> Iterator[Tensor]:
+        """The decoder's input, in blocks of a bounded size: one span may be hours long."""
+        size = DECODE_FRAMES if self.backbone.causal else len(codes)
+        for part in zip(codes.split(size), durations.split(size), strict=True):
+            vectors, repeats = self._vectors(*part)
             ends = repeats.cumsum(0)
-            for start in range(0, int(ends[-1]), DECODE_TOKENS):  # One span may be hours long.
-                index = torch.arange(
-                    start, min(start + DECODE_TOKENS, int(ends[-1])), device=ends.device
-                )
+            for start in range(0, total := int(ends[-1]), DECODE_FRAMES):
+                index = torch.arange(start, min(start + DECODE_FRAMES, total), device=ends.device)
                 yield vectors[torch.searchsorted(ends, index, right=True)]
 
-    def decode_stream(self, tokens: Tokens) -> Iterator[Tensor]:
-        self._check_decodable(tokens, self.space)
-        blocks, remaining = self._decode(tokens), tokens.num_samples
-        while remaining:
-            with self._inferring():
-                block = next(blocks)[:remaining].float().clamp(-1, 1).cpu()
-            remaining -= len(block)
-            yield block
+    def _start_decoding(self) -> Decoding:
+        decoder, held = self.backbone.decoder_stream(), []
 
-    def _decode(self, tokens: Tokens) -> Iterator[Tensor]:
-        codes = tokens.codes.view(len(tokens), -1).to(self.device)
-        return self.backbone.synthesize_stream(
-            self._frames(codes, tokens.durations.to(self.device))
-        )
+        def decode(codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
+            if len(codes):
+                held.append((codes.reshape(len(codes), -1), durations))
+            if held and (last or self.backbone.causal):
+                frames = self._frames(*self._joined(held))
+                held.clear()
+                for block in frames:
+                    yield from decoder.push(block, last=False)
+            yield from decoder.push(torch.zeros(0), last)
+
+        return decode
 
     def forward(self, wave: Tensor, cut: Callable[[int, Frames], Starts]) -> Tensor:
         """Reconstruct crops [batch, samples] with a gradient for the decoder. `cut` picks spans."""
         batch = []
         with torch.no_grad():
-            for index, crop in enumerate(wave.cpu().numpy()):
-                rows: list[Tensor] = []
-                for window in self._windows(lambda crop=crop: iter([crop])):  # type: ignore[misc]
-                    rows += self._frames(*window.quantize(cut(index, window.frames)))
-                batch.append(torch.cat(rows))
+            for index, crop in enumerate(wave):
+                chunks = self._chunk_encoder().push(crop, last=True)
+                cuts = [chunk.quantize(cut(index, chunk.frames)) for chunk in chunks]
+                batch.append(torch.cat(list(self._frames(*self._joined(cuts)))))
         return self.backbone.synthesize(torch.stack(batch))[:, : wave.shape[1]].float()

@@ -1,9 +1,9 @@
 """What a merging codec is made of."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, field_validator, model_validator
 
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.settings import Settings
@@ -49,4 +49,25 @@ class MergingConfig(Settings):
             raise ValueError("this codec keeps every frame; for a selector use mimi-merge")
         if self.selector is None and (self.pooling == "mean" or self.features):
             raise ValueError("span means and outside features need a selector")
+        return self
+
+
+class SpanOptions(Settings):
+    """Options of a merging codec's `encode`."""
+
+    token_rate: PositiveFloat | None = None
+    selector: str | None = None
+    threshold: float | None = None
+    boundaries: list[float] | None = None
+    """Where spans start, in seconds."""
+
+    @field_validator("boundaries", mode="before")
+    @classmethod
+    def _from_array(cls, times: Any) -> Any:
+        return times.reshape(-1).tolist() if hasattr(times, "reshape") else times
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(one is not None for one in (self.token_rate, self.threshold, self.boundaries)) > 1:
+            raise ValueError("pass only one of token_rate, threshold and boundaries")
         return self

@@ -1,14 +1,26 @@
 """What a backbone offers."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 
-from dtm_zoo.audio import Wave
+from dtm_zoo.nn.packing import span_means
+
+
+class Stream(Protocol):
+    """One clip's way through an encoder or decoder."""
+
+    def push(self, rows: Tensor, last: bool) -> Iterator[Tensor]:
+        """Take the next input, and yield the output that became final, in parts that have rows."""
+        ...
 
 
 class Backbone(nn.Module):
+    causal = False
+    """Whether a frame's codes and sound depend on no later frame."""
     sample_rate: int
     frame_samples: int
     code_bits: int
@@ -22,13 +34,25 @@ class Backbone(nn.Module):
     def frame_rate(self) -> float:
         return self.sample_rate / self.frame_samples
 
-    def latents(self, blocks: Iterable[Wave]) -> Iterator[Tensor]:
-        """Audio -> one latent for each frame begun, [frames, dim] at a time."""
+    def encoder_stream(self) -> Stream:
+        """From audio [samples] to one latent for each frame begun, [frames, dim]."""
         raise NotImplementedError
+
+    def decoder_stream(self) -> Stream:
+        """From [frames, dim] to audio [samples]."""
+        raise NotImplementedError
+
+    def latents(self, wave: Tensor) -> Tensor:
+        """A whole clip's [frames, dim]."""
+        return torch.cat(list(self.encoder_stream().push(wave, last=True)))
 
     def features(self, latents: Tensor) -> Tensor:
         """The part of the latents that a selector sees by default."""
         return latents
+
+    def pool(self, latents: Tensor, durations: Tensor) -> Tensor:
+        """Each span as the vector that its codes stand for, [spans, dim] as `embed` gives."""
+        return span_means(latents, durations)
 
     def quantize(self, latents: Tensor, durations: Tensor, codebooks: int) -> Tensor:
         """Pool each span and quantize it, [spans, codebooks]."""
@@ -49,9 +73,6 @@ class Backbone(nn.Module):
 
     def synthesize(self, frames: Tensor) -> Tensor:
         """[batch, frames, dim] -> [batch, samples], in one differentiable pass."""
-        raise NotImplementedError
-
-    def synthesize_stream(self, frames: Iterable[Tensor]) -> Iterator[Tensor]:
         raise NotImplementedError
 
     def fingerprint(self) -> str:

@@ -6,7 +6,7 @@ Its own forward pass takes no boundaries, so this calls its parts in the same or
 import contextlib
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,16 +18,16 @@ from flexicodec.modeling_flexicodec import FlexiCodec, _extract_semantic_code
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from dtm_zoo.audio import Wave
 from dtm_zoo.core import hub
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.nn.piecewise import pieces
-from dtm_zoo.pretrained.backbones.base import Backbone
+from dtm_zoo.pretrained.backbones.base import Backbone, Stream
+from dtm_zoo.pretrained.backbones.chunks import Chunker
 
 CONFIG, WEIGHTS = "12hz_v1_half_config.yaml", "12hz_v1_half.safetensors"
 SENSEVOICE = "FunAudioLLM/SenseVoiceSmall"
 SENSEVOICE_FILES = ("*.json", "*.yaml", "*.m*", "*.pt")
-CONTEXT = 24
+ENCODER_CONTEXT, DECODER_CONTEXT = 24, 32
+"""In frames. The decoder's convolutions reach less far than theirs."""
 
 
 @contextlib.contextmanager
@@ -38,6 +38,36 @@ def _without_requirements(folder: Path) -> Iterator[str]:
             if path.name.lower() != "requirements.txt":
                 Path(view, path.name).symlink_to(path.absolute())
         yield view
+
+
+class _Encoder:
+    def __init__(self, backbone: "FlexiCodecBackbone") -> None:
+        self.backbone, context = backbone, ENCODER_CONTEXT * backbone.frame_samples
+        self.chunker = Chunker(backbone.window * backbone.frame_samples, context, context)
+
+    def push(self, rows: Tensor, last: bool) -> Iterator[Tensor]:
+        hop = self.backbone.frame_samples
+        for wave, own in self.chunker.push(rows, last):
+            yield self.backbone.encode_window(wave)[own.start // hop : -(-own.stop // hop)]
+
+
+class _Decoder:
+    """The transformer attends to the whole clip. Only the convolutions after it run in chunks."""
+
+    def __init__(self, backbone: "FlexiCodecBackbone") -> None:
+        self.backbone = backbone
+        self.held: list[Tensor] = []
+
+    def push(self, rows: Tensor, last: bool) -> Iterator[Tensor]:
+        self.held += [rows] if len(rows) else []
+        if not (last and self.held):
+            return
+        model, hop = self.backbone.model, self.backbone.frame_samples
+        attended = model.bottleneck_transformer(torch.cat(self.held).T[None])[0].T
+        chunker = Chunker(self.backbone.window, DECODER_CONTEXT, DECODER_CONTEXT)
+        for frames, own in chunker.push(attended, last=True):
+            wave = model.dac.decoder(frames.T[None])[0, 0]
+            yield F.pad(wave, (0, len(frames) * hop - len(wave)))[own.start * hop : own.stop * hop]
 
 
 class FlexiCodecBackbone(Backbone):
@@ -77,51 +107,54 @@ class FlexiCodecBackbone(Backbone):
             raise InputError(f"{folder / WEIGHTS}: missing weights: {', '.join(missing[:5])}")
         return cls(model)
 
-    def latents(self, blocks: Iterable[Wave]) -> Iterator[Tensor]:
+    def encoder_stream(self) -> Stream:
+        return _Encoder(self)
+
+    def decoder_stream(self) -> Stream:
+        return _Decoder(self)
+
+    def encode_window(self, wave: Tensor) -> Tensor:
+        """[samples] -> [frames, dim]: SenseVoice's features, then the acoustic encoder's."""
         model, hop = self.model, self.frame_samples
-        device = model.semantic_mean.device
-        audio = ((torch.from_numpy(block),) for block in blocks)
-        for (wave,), _, own in pieces(audio, self.window * hop, CONTEXT * hop):
-            frames = -(-len(wave) // hop)
-            banks = self.filterbank.extract_features(F.pad(wave, (0, max(2 * hop - len(wave), 0))))
-            semantic, _ = _extract_semantic_code(
-                model.semantic_model,
-                banks[None].to(device),
-                None,
-                None,
-                None,
-                sensevoice_prepend_inputs=model.sensevoice_prepend_inputs,
-                semantic_layer_idx=model.sensevoice_semantic_layer_idx,
-            )
-            semantic = model._downsample_semantic_features(semantic.mT)
-            # The package drops an unfinished last frame; we keep it, to keep the exact length.
-            semantic = F.pad(semantic, (0, frames - semantic.shape[-1]), mode="replicate")
-            acoustic = model.dac.encoder(F.pad(wave, (0, -len(wave) % hop)).to(device)[None, None])
-            acoustic = F.pad(acoustic, (0, frames - acoustic.shape[-1]), mode="replicate")
-            yield torch.cat([semantic, acoustic], 1)[0].T.float()[
-                own.start // hop : own.stop and own.stop // hop
-            ]
+        frames = -(-len(wave) // hop)
+        padded = F.pad(wave.detach().cpu(), (0, max(2 * hop - len(wave), 0)))
+        semantic, _ = _extract_semantic_code(
+            model.semantic_model,
+            self.filterbank.extract_features(padded)[None].to(wave.device),
+            None,
+            None,
+            None,
+            sensevoice_prepend_inputs=model.sensevoice_prepend_inputs,
+            semantic_layer_idx=model.sensevoice_semantic_layer_idx,
+        )
+        semantic = model._downsample_semantic_features(semantic.mT)
+        # The package drops an unfinished last frame; we keep it, to keep the exact length.
+        semantic = F.pad(semantic, (0, frames - semantic.shape[-1]), mode="replicate")
+        acoustic = model.dac.encoder(F.pad(wave, (0, -len(wave) % hop))[None, None])
+        acoustic = F.pad(acoustic, (0, frames - acoustic.shape[-1]), mode="replicate")
+        return torch.cat([semantic, acoustic], 1)[0].T.float()
 
     def features(self, latents: Tensor) -> Tensor:
         return latents[:, : self.model.ssl_dim]
 
+    def _aggregate(self, part: Tensor, durations: Tensor, name: str) -> Tensor:
+        """[frames, dim] -> [1, dim, spans]"""
+        members = F.one_hot(torch.repeat_interleave(durations)).T[None].float()
+        if not self.model.use_query_token_aggregator:
+            return self.model.aggregate_features(part.T[None], members)
+        spans = torch.tensor([len(durations)], device=part.device)
+        return getattr(self.model, f"{name}_aggregator")(part.T[None], members, spans)
+
+    def pool(self, latents: Tensor, durations: Tensor) -> Tensor:
+        return self._aggregate(latents[:, self.model.ssl_dim :], durations, "acoustic")[0].T
+
     def quantize(self, latents: Tensor, durations: Tensor, codebooks: int) -> Tensor:
         model = self.model
-        members = F.one_hot(torch.repeat_interleave(durations)).T[None].float()
-        spans = torch.tensor([len(durations)], device=latents.device)
-
-        def pool(part: Tensor, name: str) -> Tensor:
-            if not model.use_query_token_aggregator:
-                return model.aggregate_features(part.T[None], members)
-            return getattr(model, f"{name}_aggregator")(part.T[None], members, spans)
-
         with torch.autocast(latents.device.type, enabled=False):
-            semantic = model.convnext_encoder(pool(self.features(latents), "semantic"))
-            codes = model.semantic_vq(semantic)[1].long()
+            semantic = self._aggregate(self.features(latents), durations, "semantic")
+            codes = model.semantic_vq(model.convnext_encoder(semantic))[1].long()
             if codebooks > 1:
-                rest = pool(latents[:, model.ssl_dim :], "acoustic") - model.get_semantic_feature(
-                    codes
-                )
+                rest = self.pool(latents, durations).T[None] - model.get_semantic_feature(codes)
                 codes = torch.cat([codes, model.dac.quantizer(rest, codebooks - 1)[1]], 1)
         return codes[0].T
 
@@ -143,8 +176,3 @@ class FlexiCodecBackbone(Backbone):
     def synthesize(self, frames: Tensor) -> Tensor:
         wave = self.decoder(frames.mT)[:, 0]
         return F.pad(wave, (0, frames.shape[1] * self.frame_samples - wave.shape[1]))
-
-    def synthesize_stream(self, frames: Iterable[Tensor]) -> Iterator[Tensor]:
-        hop = self.frame_samples
-        for (piece,), _, own in pieces(((x,) for x in frames), self.window, CONTEXT):
-            yield self.synthesize(piece[None])[0, own.start * hop : own.stop and own.stop * hop]

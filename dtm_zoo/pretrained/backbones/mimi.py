@@ -1,49 +1,76 @@
 """Kyutai's Mimi, from `transformers`, over audio of any length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
 
-from dtm_zoo.audio import Wave
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.kernels import Linear
-from dtm_zoo.nn.packing import span_means
-from dtm_zoo.nn.piecewise import pieces
 from dtm_zoo.pretrained.backbones import seanet
-from dtm_zoo.pretrained.backbones.base import Backbone
+from dtm_zoo.pretrained.backbones.base import Backbone, Stream
 from dtm_zoo.pretrained.loading import load_model
 
 PINNED = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
 """The weights define a token space, so a new upload must not change them."""
-CONV_STEPS, CONV_CONTEXT, DECODER_CONTEXT = 64, 6, 10
-"""In steps of 25 Hz. Mimi is causal, and short pieces keep its convolutions in the cache."""
-ATTENTION_STEPS = 256
+CONV_STEPS, ATTENTION_STEPS = 64, 256
+"""In one pass, at two steps a frame. Short passes keep the convolutions in the CPU's cache."""
 
 
-def _attended(transformer: Any, steps: Iterable[Tensor]) -> Iterator[tuple[Tensor]]:
-    """The sliding-window cache carries the past from piece to piece."""
-    cache = None
-    for (piece,), _, _ in pieces(((step,) for step in steps), ATTENTION_STEPS, 0):
-        output = transformer(piece[None], cache=cache, use_cache=True)
-        cache = output.cache
-        yield (output.last_hidden_state[0],)
+@dataclass
+class _MimiStream:
+    """What the encoder and the decoder remember of a stream."""
+
+    mimi: "Mimi"
+    convolutions: seanet.States = field(default_factory=dict)
+    cache: Any = None
+    """The attention's keys and values within its sliding window."""
+
+    def _attend(self, transformer: Any, steps: Tensor) -> Tensor:
+        output = transformer(steps[None], cache=self.cache, use_cache=True)
+        self.cache = output.cache
+        return output.last_hidden_state[0]
+
+    def _convolve(self, layers: nn.ModuleList, x: Tensor, size: int) -> Iterator[Tensor]:
+        return (seanet.run(layers, rows, self.convolutions) for rows in x.split(size))
+
+    def _change_rate(self, layer: Any, x: Tensor) -> Tensor:
+        return seanet.carried(self.convolutions, layer.conv, lambda x: layer(x.T[None])[0].T, x)
 
 
-def _convolved(
-    layers: nn.Module, stream: Iterable[tuple[Tensor]], size: int, context: int, gain: float
-) -> Iterator[Tensor]:
-    """Causal `layers` over [rows, channels]; they make `gain` rows of each."""
-    for (piece,), _, own in pieces(stream, size, context, ahead=0):
-        listed = isinstance(layers, nn.ModuleList)
-        rows = seanet.run(layers, piece) if listed else layers(piece.T[None])[0].T
-        yield rows[round(own.start * gain) :]
+@dataclass
+class _Encoder(_MimiStream):
+    rest: Tensor | None = None
+    """The samples of an unfinished frame."""
+
+    def push(self, rows: Tensor, last: bool) -> Iterator[Tensor]:
+        encoder, hop = self.mimi.model.encoder, self.mimi.frame_samples // 2
+        wave = rows if self.rest is None else torch.cat([self.rest, rows])
+        end = len(wave) if last else len(wave) - len(wave) % (2 * hop)
+        self.rest = wave[end:].clone()
+        for part in wave[:end, None].split(ATTENTION_STEPS * hop) if end else ():
+            parts = self._convolve(encoder.encoder_seanet.layers, part, CONV_STEPS * hop)
+            steps = self._attend(encoder.encoder_transformer, torch.cat(list(parts)))
+            if len(steps) % 2:  # Mimi fills its last frame by repetition.
+                steps = torch.cat([steps, steps[-1:]])
+            yield self._change_rate(encoder.downsample, steps).float()
+
+
+class _Decoder(_MimiStream):
+    def push(self, rows: Tensor, last: bool) -> Iterator[Tensor]:
+        decoder = self.mimi.model.decoder
+        for frames in rows.split(ATTENTION_STEPS // 2) if len(rows) else ():
+            steps = self._change_rate(decoder.upsample, frames)
+            steps = self._attend(decoder.decoder_transformer, steps)
+            for wave in self._convolve(decoder.decoder_seanet.layers, steps, CONV_STEPS):
+                yield wave[:, 0]
 
 
 class Mimi(Backbone):
-    window = 3000
+    causal, window = True, 3000
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -64,23 +91,18 @@ class Mimi(Backbone):
         hub_options["revision"] = revision or PINNED.get(name)
         return cls(load_model(transformers.MimiModel, name, dtype="float32", **hub_options))
 
-    def latents(self, blocks: Iterable[Wave]) -> Iterator[Tensor]:
-        encoder, hop = self.model.encoder, self.frame_samples // 2
-        audio = ((torch.from_numpy(block).to(self.model.device)[:, None],) for block in blocks)
-        steps = _convolved(
-            encoder.encoder_seanet.layers, audio, CONV_STEPS * hop, CONV_CONTEXT * hop, 1 / hop
-        )
-        attended = _attended(encoder.encoder_transformer, steps)
-        return (
-            x.float() for x in _convolved(encoder.downsample, attended, ATTENTION_STEPS, 2, 0.5)
-        )
+    def encoder_stream(self) -> Stream:
+        return _Encoder(self)
+
+    def decoder_stream(self) -> Stream:
+        return _Decoder(self)
 
     def encode_frames(self, latents: Tensor, codebooks: int) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):
             return self.model.quantizer.encode(latents.T[None], codebooks)[:, 0].T
 
     def quantize(self, latents: Tensor, durations: Tensor, codebooks: int) -> Tensor:
-        return self.encode_frames(span_means(latents, durations), codebooks)
+        return self.encode_frames(self.pool(latents, durations), codebooks)
 
     def embed(self, codes: Tensor) -> Tensor:
         with torch.autocast(codes.device.type, enabled=False):
@@ -102,14 +124,3 @@ class Mimi(Backbone):
         decoder = self.model.decoder
         steps = decoder.decoder_transformer(decoder.upsample(frames.mT).mT).last_hidden_state
         return torch.stack([seanet.run(decoder.decoder_seanet.layers, one)[:, 0] for one in steps])
-
-    def synthesize_stream(self, frames: Iterable[Tensor]) -> Iterator[Tensor]:
-        decoder, hop = self.model.decoder, self.frame_samples // 2
-        steps = _convolved(decoder.upsample, ((x,) for x in frames), ATTENTION_STEPS, 1, 2)
-        attended = _attended(decoder.decoder_transformer, steps)
-        return (
-            x[:, 0]
-            for x in _convolved(
-                decoder.decoder_seanet.layers, attended, CONV_STEPS, DECODER_CONTEXT, hop
-            )
-        )

@@ -4,13 +4,18 @@ This is the arithmetic of `transformers`' modules, on their weights, in a layout
 several times faster.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.nn.kernels import convolve, project
+from dtm_zoo.nn.streams import Overlap, Reach
 
+States = dict[nn.Module, Overlap]
+"""For each convolution, the last input rows of one stream."""
 NARROW = 256
 """Up to this many channels, copying each window of rows would cost more than it saves."""
 
@@ -43,12 +48,37 @@ def _transposed(conv: nn.ConvTranspose1d, x: Tensor) -> Tensor:
     return rows.view(-1, conv.out_channels)
 
 
-def run(layers: Any, x: Tensor) -> Tensor:
+def carried(
+    states: States | None, conv: Any, function: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
+    """`function(x)`, which applies `conv`, as if `x` followed the earlier rows of its stream.
+
+    Only a stream's last rows may end within a stride.
+    """
+    (kernel,), (stride,) = conv.kernel_size, conv.stride
+    if states is None or kernel == stride:
+        return function(x)
+    if conv not in states:
+        states[conv] = Overlap(Reach.of(kernel - stride, 0, stride), conv.out_channels)
+    channels, step = x.shape[1], 1 if conv.transposed else stride
+
+    def layer(rows: Tensor, _: int) -> Tensor:
+        return function(rows.reshape(-1, channels)).reshape(len(rows), -1)
+
+    x = F.pad(x, (0, 0, 0, -len(x) % step)) if len(x) % step else x
+    return (
+        states[conv].push(layer, x.reshape(-1, step * channels), True).view(-1, conv.out_channels)
+    )
+
+
+def run(layers: Any, x: Tensor, states: States | None = None) -> Tensor:
+    """Apply Mimi's layers to a whole clip, or with `states` to the next rows of a stream."""
     for layer in layers:
         if isinstance(layer, nn.ELU):
             x = F.elu(x)
         elif hasattr(layer, "block"):
-            x = run(layer.block, x).add_(x)
+            x = run(layer.block, x, states).add_(x)
         else:
-            x = (_conv if isinstance(layer.conv, nn.Conv1d) else _transposed)(layer.conv, x)
+            function = partial(_transposed if layer.conv.transposed else _conv, layer.conv)
+            x = carried(states, layer.conv, function, x)
     return x

@@ -55,4 +55,4 @@ class MimiLatents(Encoder):
 
     def _layers(self, wave: Wave) -> Tensor:
         audio = resample(wave, RATE, self.mimi.sample_rate)
-        return torch.cat(list(self.mimi.latents([audio])))[None]
+        return self.mimi.latents(torch.from_numpy(audio).to(self.mimi.model.device))[None]
