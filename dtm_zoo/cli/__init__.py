@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, recipe, speed
+from dtm_zoo.cli import asr, clips, corpus, evaluation, lab, readability, recipe, speed
 from dtm_zoo.cli.overview import Overview
 from dtm_zoo.core.errors import InputError, needs_extra
 
@@ -17,6 +17,7 @@ EXTRAS = {
     "s3": "s3fs",
     "lhotse": "lhotse",
     "ray": "ray",
+    "onnx": "onnx onnxscript",
     "train": "accelerate tensorboard torchaudio",
     "bench": "psutil",
     "asr": "peft",
@@ -35,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"token_normalize_func": lambda name: name.replace("_", "-")},
 )
-for module in (clips, corpus, recipe, evaluation, lab, speed):
+for module in (clips, corpus, recipe, evaluation, readability, lab, speed):
     app.add_typer(module.app)
 app.add_typer(asr.app, name="asr")
 
