@@ -17,6 +17,7 @@ from support import PROGRAM, RATE, SAMPLES, cli, refused, started, wait_for
 from dtm_zoo import DTMCodec, Tokens
 from dtm_zoo.audio import read_audio, write_audio
 from dtm_zoo.corpus import read_source
+from dtm_zoo.corpus.heard import Heard, recording_hash, training_samples
 from dtm_zoo.evaluation.judges import Judge, JudgeOptions, load_judges, mean_of
 from dtm_zoo.evaluation.judges.naturalness import squim_judge
 from dtm_zoo.evaluation.scoring import score
@@ -31,6 +32,7 @@ from dtm_zoo.tokens.vocabulary import Vocabulary
 
 SIGNAL = ["--judge", "pesq", "--judge", "stoi", "--jobs", 1]
 PLUGIN = """
+from dtm_zoo.corpus.heard import Heard, recording_hash, training_samples
 from dtm_zoo.evaluation.judges import Judge, register_judge
 from dtm_zoo.report.error_rates import ErrorCounter
 
@@ -126,7 +128,7 @@ def test_a_long_recording_is_heard_in_windows_cut_at_pauses(tmp_path, speech):
     ]
     results = score(list(read_source(tmp_path / "in")), [Originals()], judges, tmp_path / "out")
     found = results.systems["original"]
-    assert max(lengths) <= 20 * RATE < sum(lengths) == 45 * RATE
+    assert max(lengths) <= 12 * RATE < sum(lengths) == 45 * RATE
     assert found.counts("words", "WER") == {0: (0, 60)}
     assert found.counts("length", "s")[0] == pytest.approx((np.average(lengths, None, lengths), 1))
     assert found.counts("pesq", "PESQ")[0][0] > 4.6
@@ -192,16 +194,19 @@ def test_other_people_s_files_are_not_replaced(tmp_path):
     cli(*job, "--force")
 
 
-def test_scores_on_training_speech_are_marked_and_kept_off_the_card(tmp_path, codec):
-    source = tmp_path / codec.history[0]["sets"][0]
-    source.mkdir()
-    shutil.copy(SAMPLES / "austen-0880.flac", source)
-    original, ours = evaluate(source, tmp_path / "out", "--judge", "mel")[0]["scores"]
-    assert original["NOT A FAIR TEST"] is None
-    assert source.name in ours["NOT A FAIR TEST"]
-    codec.save_pretrained(tmp_path / "m")
-    job = ["evaluate", source, tmp_path / "out", "--model", tmp_path / "m", "--card"]
-    assert "new to the model" in refused(*job)
+def test_scores_on_training_speech_are_marked(tmp_path, codec, speech):
+    source, model, mark = tmp_path / "test", tmp_path / "m", "utterances HEARD IN TRAINING"
+    waves = speech[:RATE], speech[RATE : 2 * RATE]
+    for index, wave in enumerate(waves):
+        write_audio(source / f"{index}.flac", [wave], RATE)
+    codec.save_pretrained(model)
+    Heard.of(np.array([recording_hash(training_samples(waves[0]))]), [], RATE).write(model)
+    options = ["--judge", "mel", "--model", model, "--card"]
+    scores = evaluate(source, tmp_path / "out", *options)[0]["scores"]
+    assert [row[mark] for row in scores] == [None, 1]
+    assert f"| {mark} | not a fair test | 1 |" in (model / "README.md").read_text()
+    source = source.rename(tmp_path / codec.history[0]["sets"][0])
+    assert evaluate(source, tmp_path / "out", "--judge", "mel")[0]["scores"][1][mark] == 2
 
 
 def test_a_bad_row_stops_neither_the_probe_nor_the_listening_test(tmp_path, speech):

@@ -58,3 +58,10 @@ def test_a_wrong_judge_is_refused_before_any_loads():
         load_judges(["asr:not/there", "dnsmoss"])
     with pytest.raises(InputError, match="takes no model"):
         load_judges(["pesq:large"])
+
+
+def test_a_judge_whose_package_is_missing_is_named_and_the_rest_load(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    (judge,), absent = load_judges(["dnsmos", "stoi"])
+    assert judge.measures == ("STOI",)
+    assert "onnxruntime" in absent["dnsmos"]

@@ -51,7 +51,7 @@ def codec_systems(specs: list[str], device: str, dtype: str) -> list["CodecSyste
             codecs[model] = load(model, device=choose_device(device), dtype=dtype)
         codecs[model].check_token_rate(options.get("token_rate"))
         name = codecs[model].name + (f"@{match[2]}" if match else "")
-        systems.append(CodecSystem(name, codecs[model], options))
+        systems.append(CodecSystem(name, codecs[model], options, model=model))
     for system, name in zip(systems, told_apart([s.name for s in systems], specs), strict=True):
         system.name = name
     return systems
@@ -105,7 +105,7 @@ def evaluate(
     from dtm_zoo.corpus.originals import VERDICTS, originals_only
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.evaluation import outputs, scoring, systems
-    from dtm_zoo.evaluation.contamination import contamination
+    from dtm_zoo.evaluation.contamination import count_heard
     from dtm_zoo.evaluation.judges import DEFAULT_JUDGES, JudgeOptions, load_judges
 
     specs = models or ([] if reconstructions else [catalog.DEFAULT_MODEL])
@@ -118,14 +118,13 @@ def evaluate(
     chosen, codecs = take(originals, limit), codec_systems(specs, device, dtype)
     if match_bitrate:
         systems.match_bitrates(codecs)
-    heard = {one.name: why for one in codecs if (why := contamination(one.codec, source, chosen))}
     if card and codecs[0].options:
         raise InputError("--card records a model at its own rate, which --match-bitrate changes")
-    if card and codecs[0].name in heard:
-        raise InputError(f"--card needs speech that is new to the model: {heard[codecs[0].name]}")
     folders = [systems.FolderSystem(name, originals) for name in reconstructions or []]
     # Version 0.1 left no note in its folders, but it did leave its verdicts.
     claim_folder(out_dir, "evaluate", outputs.OUTPUTS, force=force or (out_dir / VERDICTS).exists())
+    counts = {model: count_heard(model, source, chosen) for model in {x.model for x in codecs}}
+    heard = {one.name: counts[one.model] for one in codecs if counts[one.model]}
     options = JudgeOptions(choose_device(device), judge_dtype, language)
     loaded, absent = load_judges(judges or DEFAULT_JUDGES, options)
     for name, reason in absent.items():
@@ -139,7 +138,7 @@ def evaluate(
         print(table.text(), end="\n\n")
     print(f"Report: {out_dir / 'report.html'}")
     if card:
-        add_scores(Path(specs[0]), source, outputs.card_scores(results, codecs[0].name))
+        add_scores(Path(specs[0]), source, outputs.card_scores(results, codecs[0].name, heard))
     _exit_if_skipped(len(results.failures))
 
 

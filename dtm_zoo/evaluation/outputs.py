@@ -87,12 +87,12 @@ def _write_wav_scp(results: Results, out: Path) -> None:
 
 
 def write_outputs(
-    results: Results, absent: dict[str, str], heard: dict[str, str], out: Path
+    results: Results, absent: dict[str, str], heard: dict[str, int], out: Path
 ) -> list[Table]:
     """Write every file, and return the tables that have rows.
 
-    `absent` says why a judge did not run, and `heard` how a system is known to have trained on
-    this speech.
+    `absent` says why a judge did not run, and `heard` how many of the utterances a system
+    trained on.
     """
     tables = {
         "scores": summary.scores_table(results, heard),
@@ -116,9 +116,11 @@ def write_outputs(
     return filled
 
 
-def card_scores(results: Results, system: str) -> dict[str, Any]:
-    """In the form that `codecs.card.add_scores` takes."""
-    entries = []
+def card_scores(results: Results, system: str, heard: dict[str, int]) -> dict[str, Any]:
+    """In the form that `codecs.zoo.card.add_scores` takes."""
+    entries: list[dict[str, Any]] = []
+    if system in heard:
+        entries.append({"name": summary.HEARD, "judge": "not a fair test", "value": heard[system]})
     for measure in [summary.BITRATE, *summary.measures(results)]:
         names = {measure.name: system}
         if measure.name == "WER":

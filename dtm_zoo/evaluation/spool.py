@@ -11,8 +11,8 @@ import numpy as np
 from dtm_zoo.audio import Clip, Wave, stream_audio
 from dtm_zoo.evaluation.verdicts import RATE
 
-WHOLE_SECONDS, WINDOW_SECONDS = 40, 20
-"""PESQ's C code overruns a table of 50 bursts of speech, which cannot fill in 20 s."""
+WHOLE_SECONDS, WINDOW_SECONDS = 40, 12
+"""Short windows keep a recogniser's memory low, and PESQ's table of 50 bursts from overrunning."""
 PAUSE_SAMPLES = RATE // 10
 
 

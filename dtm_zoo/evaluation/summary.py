@@ -11,7 +11,7 @@ from dtm_zoo.report.bootstrap import INTERVALS, Estimate, paired, pooled, resamp
 from dtm_zoo.report.tables import Cell, Table
 
 EQUAL_BITRATE = 0.01
-HEARD = "NOT A FAIR TEST"
+HEARD = "utterances HEARD IN TRAINING"
 
 
 class Measure(NamedTuple):
@@ -51,7 +51,7 @@ def difference(results: Results, system: str, other: str, measure: Measure) -> E
     return paired([ours[i] for i in both], [theirs[i] for i in both], _groups(results, both))
 
 
-def scores_table(results: Results, heard: dict[str, str]) -> Table:
+def scores_table(results: Results, heard: dict[str, int]) -> Table:
     shown = [BITRATE, *measures(results)]
     columns = ["system", *(measure.label for measure in shown), *([HEARD] if heard else [])]
     rows: list[list[Cell]] = [

@@ -81,6 +81,8 @@ class CodecSystem:
     """For `encode`."""
     encoder: Callable[[Utterance], Tokens] | None = None
     """In place of `encode`. Its tokens are then made on every run, and only the audio is kept."""
+    model: str = ""
+    """What `load` was given."""
 
     @cached_property
     def _weights(self) -> str:

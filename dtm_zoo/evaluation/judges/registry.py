@@ -85,6 +85,9 @@ def load_judges(
         except InputError as error:
             absent[spec] = str(error)
             continue
+        except ModuleNotFoundError as error:
+            absent[spec] = f"it needs the package {error.name}, which is not installed"
+            continue
         label, comma, method = judge.name.partition(",")
         namesakes[label] += 1
         label += f" #{namesakes[label]}" if namesakes[label] > 1 else ""
