@@ -77,10 +77,10 @@ def test_every_parameter_moves(tmp_path, job, recipe, overrides):
     overrides = [*overrides, "optimizer.weight_decay=0"]
     cli(*job(tmp_path, *overrides, recipe=recipe))
     torch.manual_seed(0)
-    before = DTMCodec.from_recipe(recipe, overrides).state_dict()
+    before = dict(DTMCodec.from_recipe(recipe, overrides).named_parameters())
     after = load_checkpoint(tmp_path)["codec"]
     assert [name for name in before if torch.equal(before[name], after[name])] == []
-    assert all(weight.isfinite().all() for weight in after.values())
+    assert all(after[name].isfinite().all() for name in before)
 
 
 def test_training_lowers_the_loss_on_held_out_speech(tmp_path, job):
@@ -130,7 +130,8 @@ def test_a_released_checkpoint_resumes_and_exports(tmp_path, librispeech):
 def test_the_small_recipe_resumes_exactly(tmp_path, job):
     cli(*job(tmp_path / "a", *SMALL, recipe="vfr-ple-small"))
     cli(*job(tmp_path / "b", *SMALL, "--pause-at", 2, recipe="vfr-ple-small"))
-    cli(*job(tmp_path / "b", *SMALL, recipe="vfr-ple-small"))
+    cli(*job(tmp_path / "b", recipe=tmp_path / "b" / "recipe.yaml"))
+    assert load_checkpoint(tmp_path / "b")["history"][-1]["recipe"] == "vfr-ple-small"
     assert_same_result(tmp_path / "a", tmp_path / "b")
 
 
@@ -277,6 +278,25 @@ def test_a_discriminator_of_another_design_starts_afresh(tmp_path, job, unbroken
     assert "starts afresh" in cli(*job(tmp_path, *settings, "train.steps=1")).err
 
 
+def test_a_new_head_keeps_what_it_can_and_is_not_discarded(tmp_path, job):
+    first = DTMCodec.from_recipe("vfr-ple-small", SMALL)
+    first.save_pretrained(tmp_path / "first")
+    settings = [*SMALL, "train.steps=1", "optimizer.lr=1e-9", f"train.init_from={tmp_path}/first"]
+    cli(*job(tmp_path, *settings, recipe="vfr-ple-small+decoder"))
+    before, after = first.state_dict(), load_checkpoint(tmp_path)["codec"]
+    shared = [name for name, _ in first.named_parameters() if name in after]
+    assert any(name.startswith("head.") for name in shared)
+    torch.testing.assert_close([after[k] for k in shared], [before[k] for k in shared])
+
+    other = job(tmp_path / "other", *settings, "model.norm_eps=0.1", recipe="vfr-ple-small+decoder")
+    assert "cannot be frozen" in refused(*other)
+    DTMCodec.from_recipe("vfr-ple-small+decoder", SMALL).save_pretrained(tmp_path / "second")
+    back = job(
+        tmp_path / "back", *SMALL, f"train.init_from={tmp_path}/second", recipe="vfr-ple-small"
+    )
+    assert "add +continued or +decoder" in refused(*back)
+
+
 def test_export_replaces_only_its_own_run(tmp_path, job, unbroken, librispeech):
     model, dev = tmp_path / "model", ["--dev", librispeech / "dev"]
     for steps in (1, 2):
@@ -292,13 +312,15 @@ def test_export_replaces_only_its_own_run(tmp_path, job, unbroken, librispeech):
 def test_a_twin_starts_from_its_sibling_by_splitting_each_code(tmp_path, job, codec):
     settings = ["train.init_from=vfr-ple-small", "train.steps=1", "train.batch_size=1"]
     settings += ["train.compile=false", "train.valid_utterances=1", "train.crop_seconds=0.5"]
-    cli(*job(tmp_path, *settings, recipe="ffr-small"))
+    cli(*job(tmp_path, *settings, recipe="ffr-small+continued"))
     weights = load_checkpoint(tmp_path)["codec"]
     torch.testing.assert_close(weights["unpack.mask"], codec.unpack.mask, rtol=0, atol=0.001)
     children = weights["quantizer.codebook"].unflatten(0, (4, -1))
     likeness = torch.cosine_similarity(children, codec.quantizer.codebook, dim=-1)
     assert 0.97 < likeness.mean() < 0.99
-    smaller = job(tmp_path / "smaller", *settings, "model.quantizer.bits=8", recipe="ffr-small")
+    smaller = job(
+        tmp_path / "smaller", *settings, "model.quantizer.bits=8", recipe="ffr-small+continued"
+    )
     assert "quantizer.codebook is [16384, 8], not [256, 8]" in refused(*smaller)
 
 
@@ -328,6 +350,8 @@ def test_two_processes_stay_equal_and_skip_a_bad_step_together(tmp_path, job, un
         for part in ("codec", "discriminator", "controller"):
             torch.testing.assert_close(first[part], second[part], rtol=0, atol=0)
     assert [state["values"]["skipped"] for state in states[0]] == [0, 0, 0, 0, 1, 0]
+    for state in states[0]:  # The codec's copy of tau is the controller's of the step before.
+        del state["codec"]["_extra_state"]
     for part in ("codec", "discriminator", "controller"):
         torch.testing.assert_close(states[0][3][part], states[0][4][part], rtol=0, atol=0)
     # Tau is steered by the crops of both processes: those that one process gets alone.

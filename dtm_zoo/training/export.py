@@ -10,8 +10,9 @@ from dtm_zoo.core.checkpoints import load_checkpoint
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.heard import HEARD
-from dtm_zoo.training.experiment import heard, initial_networks, stored_recipe
+from dtm_zoo.training.experiment import heard, stored_recipe
 from dtm_zoo.training.held_out import read_speech
+from dtm_zoo.training.starting import initial_networks
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from accelerate import Accelerator
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -19,7 +18,7 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import public_name, write_text
 from dtm_zoo.core.loop import Loop
 from dtm_zoo.corpus.heard import Heard
-from dtm_zoo.training import experiment
+from dtm_zoo.training import experiment, starting
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe, TrainConfig
 from dtm_zoo.training.crops import Crops
@@ -83,11 +82,11 @@ class Trainer(Loop):
 
     def _begin(self) -> None:
         """Check a new run, and note what it takes over from its starting model."""
-        experiment.refuse_random_start(self.recipe_name, self.recipe)
+        starting.refuse_random_start(self.recipe_name, self.recipe)
         if (self.expdir / RECIPE).exists() and not (self.expdir / "tensorboard").exists():
             raise InputError(f"{self.expdir / RECIPE}: the run would replace it; rename it")
         (self.expdir / "tensorboard").mkdir(parents=True, exist_ok=True)
-        if not (start := experiment.starting_folder(self.recipe)):
+        if not (start := starting.starting_folder(self.recipe)):
             return
         name = public_name(str(self.config.init_from))
         self.origin = {"init_from": name, "parent": parent_credit(start)}
@@ -100,16 +99,17 @@ class Trainer(Loop):
         if state:
             experiment.refuse_changes(self.expdir, state, self.recipe, self.caches)
             self.origin, self.heard = state["history"][-1], experiment.heard(state) or self.heard
+            self.recipe_name, self.overrides = self.origin["recipe"], self.origin["overrides"]
         else:
             self._begin()
         self.valid = held_out(self.valid_source, self.heard, self.config.valid_utterances)
-        networks = experiment.initial_networks(self.recipe, resuming=bool(state))
+        networks = starting.initial_networks(self.recipe, resuming=bool(state))
         self.learner = Learner(self.recipe, *networks, self.accelerator)
         self.earlier_runs = state["history"][:-1] if state else self.learner.codec.history
         if state:
             self.learner.load_state_dict(state)
         if self.accelerator.is_main_process:
-            write_text(self.expdir / RECIPE, yaml.safe_dump(self.recipe.model_dump(mode="json")))
+            write_text(self.expdir / RECIPE, experiment.recipe_text(self.recipe))
 
     def state_dict(self) -> dict[str, Any]:
         run = experiment.record(
