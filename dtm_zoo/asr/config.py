@@ -10,13 +10,31 @@ from dtm_zoo.tokens.space import TokenSpace
 FORMAT_VERSION = 1
 
 
+class SpellerConfig(Settings):
+    share: float = Field(default=0.25, gt=0, lt=1)
+    """Of the run's steps or minutes. The speller trains first, and alone."""
+    lr: PositiveFloat = 3e-3
+    rate: PositiveFloat = 25
+    """Slots a second. It must be well above the characters that are spoken in a second."""
+    width: PositiveInt = 192
+    layers: PositiveInt = 4
+    context: NonNegativeInt = 3
+    """The slots on each side that a layer sees."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+
+
 class AsrConfig(Settings):
     lm: str = "Qwen/Qwen2.5-0.5B"
+    speller: SpellerConfig | None = None
+    """A network trained by CTC, whose draft of the text the language model reads too."""
+    curriculum: float = Field(default=0, ge=0, le=1)
+    """Share of the language model's training in which short utterances give way to all."""
     lora_rank: PositiveInt = 16
     lora_alpha: PositiveInt = 32
     lora_dropout: float = Field(default=0.05, ge=0, lt=1)
     steps: PositiveInt = 30_000
     minutes: PositiveFloat | None = None
+    """The run ends at `steps` or `minutes`, whichever comes first, and the schedule follows."""
     batch_size: PositiveInt = 4
     """In each process."""
     projector_lr: PositiveFloat = 2e-4
@@ -30,6 +48,13 @@ class AsrConfig(Settings):
     validate_every: PositiveInt = 2000
     save_every: PositiveInt = 500
     keep_checkpoints: PositiveInt = 2
+    valid_utterances: PositiveInt = 48
+    language: str = "en"
+    """For the text normaliser of the validation scores."""
+
+    @property
+    def speller_share(self) -> float:
+        return self.speller.share if self.speller else 0.0
 
 
 class TranscriberInfo(Settings):
@@ -39,5 +64,7 @@ class TranscriberInfo(Settings):
     config: AsrConfig
     codec: str
     space: TokenSpace
+    alphabet: str = ""
+    """The speller's characters."""
     steps: NonNegativeInt = 0
     seconds: float = 0.0

@@ -9,14 +9,14 @@ import peft
 import torch
 import torch.nn.functional as F
 import transformers
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.asr.config import FORMAT_VERSION, TranscriberInfo
+from dtm_zoo.asr.speller import Speller
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.loading import load
-from dtm_zoo.codecs.zoo.weights import save_weights
+from dtm_zoo.codecs.zoo.weights import read_weights, save_weights
 from dtm_zoo.core.errors import InputError, refuse_newer
 from dtm_zoo.core.files import read_json, write_json
 from dtm_zoo.nn.precision import autocast, choose_precision
@@ -24,7 +24,7 @@ from dtm_zoo.pretrained.loading import load_model, loading
 from dtm_zoo.tokens.sequence import Tokens
 
 INFO, WEIGHTS = "transcriber.json", "transcriber.safetensors"
-INSTRUCTION, CUE = "Transcribe the speech.\nSpeech:", "\nText:"
+INSTRUCTION, DRAFT, CUE = "Transcribe the speech.\nSpeech:", "\nDraft: ", "\nText:"
 TEXT_TOKENS_A_SECOND, IGNORED = 8, -100
 
 
@@ -64,6 +64,7 @@ class Transcriber(nn.Module):
         width, vectors = base.get_input_embeddings().embedding_dim, codec.code_vectors().float()
         self.register_buffer("vectors", F.layer_norm(vectors, vectors.shape[1:]), persistent=False)
         self.content, self.timing = _mlp(vectors.shape[1], width), _mlp(1, width)
+        self.speller = config.speller and Speller(config.speller, info.alphabet, self.vectors)
         self.to(device)
 
     def trained_weights(self) -> dict[str, Tensor]:
@@ -78,7 +79,7 @@ class Transcriber(nn.Module):
         self.load_state_dict(weights, strict=False)
 
     def save(self, folder: Path) -> None:
-        """Only the LoRA matrices and the projectors."""
+        """Only the LoRA matrices, the projectors and the speller."""
         save_weights(self.trained_weights(), folder / WEIGHTS)
         write_json(folder / INFO, self.info.model_dump())
 
@@ -87,7 +88,7 @@ class Transcriber(nn.Module):
         """Without `codec`, the one that it was trained on is loaded by name."""
         info = read_info(folder)
         model = cls(info, codec or load(info.codec), device)
-        model.load_trained_weights(load_file(folder / WEIGHTS), folder / WEIGHTS)
+        model.load_trained_weights(read_weights(folder / WEIGHTS), folder / WEIGHTS)
         return model.eval()
 
     def _ids(self, text: str, end: bool = False) -> Tensor:
@@ -96,7 +97,7 @@ class Transcriber(nn.Module):
         return torch.tensor(ids + [self.tokenizer.eos_token_id] * end, device=self.vectors.device)
 
     def _prompt(self, tokens: Tokens, part: slice = slice(None)) -> Tensor:
-        """The instruction, the speech and the cue, [steps, width]."""
+        """The instruction, the speech, the speller's draft and the cue, [steps, width]."""
         if tokens.space != self.info.space:
             raise InputError(
                 f"the tokens are of token space {tokens.space.fingerprint}, but this transcriber "
@@ -106,8 +107,13 @@ class Transcriber(nn.Module):
         q1 = tokens.codes.view(len(tokens), -1)[part, 0].to(device)
         durations = tokens.durations[part, None].to(device).log1p()
         speech = self.content(self.vectors[q1]) + self.timing(durations)
+        cue = CUE
+        if self.speller:
+            own = Tokens(tokens.codes[part], tokens.durations[part], space=tokens.space)
+            with autocast(device, torch.float32):
+                cue = DRAFT + self.speller.spell([own])[0] + CUE
         return torch.cat(
-            [embed(self._ids(INSTRUCTION)), speech.to(self.precision), embed(self._ids(CUE))]
+            [embed(self._ids(INSTRUCTION)), speech.to(self.precision), embed(self._ids(cue))]
         )
 
     def _batch(self, rows: Sequence[Tensor]) -> dict[str, Tensor]:

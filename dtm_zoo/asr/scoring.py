@@ -1,6 +1,7 @@
 """Scoring a transcriber: its word errors, and whether it listens at all."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,12 @@ from dtm_zoo.report.tables import Cell, Table
 from dtm_zoo.tokens.sequence import Tokens
 
 
+class Transcripts(NamedTuple):
+    clips: list[Tokens]
+    rows: list[dict[str, Any]]
+    """Each has `text`, `speaker` and `heard`."""
+
+
 def _shuffled(tokens: Tokens, rng: np.random.Generator) -> Tokens:
     """The same codes and durations, with the codes in another order."""
     codes = tokens.codes[torch.from_numpy(rng.permutation(len(tokens)))]
@@ -20,7 +27,7 @@ def _shuffled(tokens: Tokens, rng: np.random.Generator) -> Tokens:
 
 
 @torch.no_grad()
-def _losses(
+def text_losses(
     model: Transcriber, clips: Sequence[Tokens], texts: Sequence[str], size: int
 ) -> np.ndarray:
     """[utterances, 2]: summed loss, and text tokens."""
@@ -31,39 +38,44 @@ def _losses(
     return found
 
 
-def score(
-    model: Transcriber,
-    clips: Sequence[Tokens],
-    rows: Sequence[dict[str, str | None]],
-    heard: Sequence[str],
-    *,
-    language: str,
-    controls: bool,
-    batch_size: int,
-) -> Table:
-    """`rows` have `text` and `speaker`. With `controls`, also the loss on shuffled tokens."""
-    count = ErrorCounter(language)
-    errors = {
-        i: found for i, row in enumerate(rows) if (found := count(row["text"] or "", heard[i]))
-    }
+def _measures(
+    model: Transcriber, found: Transcripts, count: ErrorCounter, controls: bool, batch_size: int
+) -> dict[str, Cell]:
+    rows = found.rows
+    errors = {i: e for i, row in enumerate(rows) if (e := count(row["text"] or "", row["heard"]))}
     if not errors:
         raise InputError("no row has a transcript to score against")
     groups = resampling_groups([rows[i]["speaker"] for i in errors])
-    lines: list[list[Cell]] = [
-        [f"{name} %", pooled([found[name] for found in errors.values()], groups)]
-        for name in ("WER", "CER")
-    ]
+    measures: dict[str, Cell] = {"utterances": len(errors)}
+    for name in ("WER", "CER"):
+        measures[f"{name} %"] = pooled([counts[name] for counts in errors.values()], groups)
     if controls:
-        rng, right = np.random.default_rng(0), [clips[i] for i in errors]
-        texts = [rows[i]["text"] or "" for i in errors]
-        own = _losses(model, right, texts, batch_size)
-        lines.append(["loss with the right tokens", pooled(own, groups)])
+        rng, right = np.random.default_rng(0), [found.clips[i] for i in errors]
+        texts = [rows[i]["text"] for i in errors]
+        own = text_losses(model, right, texts, batch_size)
+        measures["loss with the right tokens"] = pooled(own, groups)
         for name, wrong in {
             "codes shuffled within each utterance": [_shuffled(clip, rng) for clip in right],
             "tokens shuffled among utterances": [right[i] for i in rng.permutation(len(right))],
         }.items():
-            lines.append(
-                [f"rise with {name}", paired(_losses(model, wrong, texts, batch_size), own, groups)]
-            )
-    note = f"After {count.description}. {INTERVALS}"
-    return Table(f"{len(errors)} utterances", ["measure", "value"], lines, note)
+            losses = text_losses(model, wrong, texts, batch_size)
+            measures[f"rise with {name}"] = paired(losses, own, groups)
+    return measures
+
+
+def score(
+    model: Transcriber,
+    configs: dict[str | None, Transcripts],
+    count: ErrorCounter,
+    *,
+    controls: bool,
+    batch_size: int,
+) -> Table:
+    """Error rates, a row for each config. With `controls`, also the loss on shuffled tokens."""
+    found = {k: _measures(model, one, count, controls, batch_size) for k, one in configs.items()}
+    first, note = next(iter(found.values())), f"After {count.description}. {INTERVALS}"
+    if len(found) == 1:
+        title = f"{first.pop('utterances')} utterances"
+        return Table(title, ["measure", "value"], list(first.items()), note)
+    lines = [[name, *measures.values()] for name, measures in found.items()]
+    return Table(f"{len(found)} configs", ["config", *first], lines, note)

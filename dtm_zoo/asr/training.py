@@ -1,130 +1,167 @@
-"""Training the transcriber on token datasets; the same call resumes."""
+"""A transcriber's training run: the speller by CTC, if there is one, and then the LM."""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
-import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
+from dtm_zoo.asr.batches import Batches
 from dtm_zoo.asr.config import AsrConfig, TranscriberInfo
-from dtm_zoo.asr.model import Transcriber
+from dtm_zoo.asr.model import INFO, WEIGHTS, Transcriber
+from dtm_zoo.asr.speller import plain
+from dtm_zoo.asr.validation import Validation
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import digest
 from dtm_zoo.core.loop import Loop
 from dtm_zoo.core.recipes import differences
 from dtm_zoo.corpus.token_datasets import iter_tokens, token_space
+from dtm_zoo.nn.precision import autocast
 
-SORTED_BATCHES = 32
+COLUMNS = ["id", "codes", "durations", "num_samples", "text"]
 log = logging.getLogger(__name__)
 
 
-class Batches:
-    """Each step's rows, a function of the seed alone. Like lengths go together."""
-
-    def __init__(self, dataset: datasets.Dataset, config: AsrConfig, size: int) -> None:
-        table = dataset.with_format("arrow")[:]
-        self.lengths = pc.list_value_length(table["durations"]).to_numpy()
-        characters = pc.fill_null(pc.utf8_length(table["text"]), 0).to_numpy()
-        self.usable = np.flatnonzero((characters > 0) & (self.lengths <= config.max_tokens))
-        if not len(self.usable):
-            raise InputError(f"no row has both a transcript and at most {config.max_tokens} tokens")
-        self.digest = digest(
-            self.lengths.astype("<i8").tobytes(), characters.astype("<i8").tobytes()
-        )
-        self.seed, self.size, self.per_epoch = config.seed, size, -(-len(self.usable) // size)
-        self._epoch = lru_cache(1)(self._shuffled)
-
-    def _shuffled(self, epoch: int) -> NDArray[np.int64]:
-        rng = np.random.default_rng([self.seed, epoch])
-        order = np.resize(rng.permutation(self.usable), self.per_epoch * self.size)
-        groups = np.arange(len(order)) // (self.size * min(SORTED_BATCHES, self.per_epoch // 8 + 1))
-        return rng.permutation(
-            order[np.lexsort([self.lengths[order], groups])].reshape(-1, self.size)
-        )
-
-    def __getitem__(self, step: int) -> NDArray[np.int64]:
-        return self._epoch(step // self.per_epoch)[step % self.per_epoch]
+def _joined(sets: Sequence[datasets.Dataset], codec: Codec) -> datasets.Dataset:
+    for one in sets:
+        codec.check_space(token_space(one), "the dataset's tokens")
+    dataset = datasets.concatenate_datasets([one.select_columns(COLUMNS) for one in sets])
+    dataset.info.description = sets[0].info.description
+    return dataset
 
 
 class TranscriberTrainer(Loop):
     def __init__(
         self,
         sets: Sequence[datasets.Dataset],
+        valid_sets: Sequence[datasets.Dataset],
         codec: Codec,
         config: AsrConfig,
         out: Path,
-        cpu: bool,
+        *,
+        cpu: bool = False,
+        force: bool = False,
     ) -> None:
-        for one in sets:
-            codec.check_space(token_space(one), "the dataset's tokens")
         super().__init__(out, config, cpu)
-        self.codec, self.config = codec, config
-        self.dataset = datasets.concatenate_datasets(list(sets))
-        self.dataset.info.description = sets[0].info.description
-        self.order = Batches(
-            self.dataset, config, config.batch_size * self.accelerator.num_processes
-        )
-        self.data = {"data": self.order.digest, "space": codec.space.fingerprint}
-        log.info("%d of %d rows are usable", len(self.order.usable), len(self.dataset))
+        self.codec, self.config, self.force = codec, config, force
+        self.dataset, size = _joined(sets, codec), config.batch_size
+        self.order = Batches(self.dataset, config, size * self.accelerator.num_processes)
+        self.settings = config.model_dump() | {"space": codec.space.fingerprint}
+        self.valid = None
+        if self.accelerator.is_main_process:
+            log.info("%d of %d rows are usable", len(self.order.usable), len(self.dataset))
+            if valid_sets:
+                self.valid = Validation(_joined(valid_sets, codec), self.dataset, config)
+
+    def _refuse_changes(self, state: dict[str, Any]) -> None:
+        if "weights" not in state:
+            raise InputError(f"{self.expdir}: holds the run of a codec, not of a transcriber")
+        old = AsrConfig().model_dump() | state["settings"]
+        same_data = old.pop("data") in (self.order.digest, self.order.by_length)
+        changed = list(differences(old, self.settings))
+        if changed := changed + ["data: the tokens or texts have changed"] * (not same_data):
+            raise InputError(
+                f"{self.expdir}: holds a run with other settings ({'; '.join(changed)}); "
+                "use a new folder"
+            )
 
     def restore(self, state: dict[str, Any] | None) -> None:
-        old = AsrConfig().model_dump() | (state["settings"] if state else {})
-        if state and (changed := list(differences(old, self.config.model_dump() | self.data))):
+        config, codec = self.config, self.codec
+        if state:
+            self._refuse_changes(state)
+        elif not self.force and any((self.expdir / name).exists() for name in (INFO, WEIGHTS)):
             raise InputError(
-                f"{self.expdir}: holds a run with other settings ({'; '.join(changed)})"
+                f"{self.expdir}: holds a transcriber, and no checkpoint to resume; choose a new "
+                "folder, or replace it with --force"
             )
-        torch.manual_seed(self.config.seed)
-        info = TranscriberInfo(config=self.config, codec=self.codec.name, space=self.codec.space)
-        self.model = model = Transcriber(info, self.codec, self.accelerator.device).train()
-        projectors = [*model.content.parameters(), *model.timing.parameters()]
-        lora = [weight for weight in model.lm.parameters() if weight.requires_grad]
-        self.optimizer = torch.optim.AdamW([{"params": projectors}, {"params": lora}], fused=True)
+        torch.manual_seed(config.seed)
+        characters = {c for text in self.order.texts if config.speller for c in plain(text)}
+        info = TranscriberInfo(
+            config=config, codec=codec.name, space=codec.space, alphabet="".join(sorted(characters))
+        )
+        self.model = model = Transcriber(info, codec, self.accelerator.device).train()
+        groups = [
+            [*model.content.parameters(), *model.timing.parameters()],
+            [weight for weight in model.lm.parameters() if weight.requires_grad],
+        ]
+        self.rates = [config.projector_lr, config.lora_lr]
+        if model.speller and config.speller:
+            groups.append(list(model.speller.parameters()))
+            self.rates.append(config.speller.lr)
+        self.optimizer = torch.optim.AdamW([{"params": group} for group in groups], fused=True)
         if state:
             model.load_trained_weights(state["weights"], self.expdir)
             self.optimizer.load_state_dict(state["optimizer"])
-        self.shared = self.accelerator.prepare(model)
+            self._write_transcriber()
+        # Each phase has its own wrapper, which waits for the gradients of its own weights alone.
+        speller = model.speller or torch.nn.Identity()
+        speller.requires_grad_(False)
+        self.shared_model = self.accelerator.prepare(model)
+        self.shared_speller = self.accelerator.prepare(speller.requires_grad_(True))
 
     def state_dict(self) -> dict[str, Any]:
         state = {"weights": self.model.trained_weights(), "optimizer": self.optimizer.state_dict()}
-        return state | {"settings": self.config.model_dump() | self.data}
+        return state | {"settings": self.settings | {"data": self.order.digest}}
 
-    def save(self) -> None:
+    def _write_transcriber(self) -> None:
         spent = {"steps": self.step, "seconds": round(self.seconds, 1)}
         self.model.info = self.model.info.model_copy(update=spent)
-        self.model.save(self.expdir)
+        if self.accelerator.is_main_process:
+            self.model.save(self.expdir)
+
+    def save(self) -> None:
         super().save()
+        self._write_transcriber()
+
+    @property
+    def _spelling(self) -> bool:
+        return self.progress < self.config.speller_share
+
+    def _phase(self) -> tuple[float, float]:
+        """How much of the present phase is done, and its share of the run."""
+        share = self.config.speller_share
+        start, length = (0.0, share) if self._spelling else (share, 1 - share)
+        return (self.progress - start) / length, length
 
     def batches(self, steps: range) -> Iterator[datasets.Dataset]:
         own = slice(self.accelerator.process_index, None, self.accelerator.num_processes)
-        return (self.dataset.select(self.order[step][own]) for step in steps)
+        for step in steps:
+            done, curriculum = self._phase()[0], self.config.curriculum
+            early = not self._spelling and done < curriculum
+            rows = self.order.short(step, done / curriculum) if early else self.order[step]
+            yield self.dataset.select(rows[own])
 
     def _rate_scale(self) -> float:
-        warmup, progress = self.config.warmup, self.progress
-        if progress < warmup:
-            return min((progress + 1 / self.config.steps) / warmup, 1)
-        return (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
+        """In each phase, a linear warm-up and then half a cosine."""
+        (done, length), warmup = self._phase(), self.config.warmup
+        if done < warmup:
+            return min((done + 1 / self.config.steps / length) / warmup, 1)
+        return (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
+
+    def _loss(self, batch: datasets.Dataset) -> Tensor:
+        clips, texts = list(iter_tokens(batch)), list(batch["text"])
+        if self._spelling:
+            with autocast(self.accelerator.device, self.model.precision):
+                return self.shared_speller(clips, texts)
+        losses, counts = self.shared_model(clips, texts)
+        return losses.sum() / counts.sum()
 
     def learn(self, batch: datasets.Dataset) -> dict[str, float]:
-        config, groups = self.config, self.optimizer.param_groups
-        torch.manual_seed(hash((config.seed, self.step + 1, self.accelerator.process_index)))
-        losses, counts = self.shared(list(iter_tokens(batch)), list(batch["text"]))
-        loss = losses.sum() / counts.sum()
+        # Dropout is a function of the step, so that a resumed run equals an unbroken one.
+        torch.manual_seed(hash((self.config.seed, self.step + 1, self.accelerator.process_index)))
+        loss, groups, scale = self._loss(batch), self.optimizer.param_groups, self._rate_scale()
         loss.backward()
-        for group, rate in zip(groups, (config.projector_lr, config.lora_lr), strict=True):
-            group["lr"] = rate * self._rate_scale()
+        for group, rate in zip(groups, self.rates, strict=True):
+            group["lr"] = rate * scale
         weights = [weight for group in groups for weight in group["params"]]
         if finite := torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return {"loss": loss.item(), "skipped": float(not finite)}
+        return {"ctc_loss" if self._spelling else "loss": loss.item(), "skipped": float(not finite)}
 
     def validate(self) -> dict[str, float]:
-        return {}
+        return self.valid.scores(self.model, draft_only=self._spelling) if self.valid else {}

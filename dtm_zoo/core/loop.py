@@ -61,7 +61,7 @@ class Loop(ABC):
 
     @abstractmethod
     def learn(self, batch: Any) -> dict[str, float]:
-        """Take one step. The values to log include `loss` and `skipped`."""
+        """Take one step. The values to log include a loss and `skipped`."""
 
     @abstractmethod
     def validate(self) -> dict[str, float]:
@@ -98,7 +98,7 @@ class Loop(ABC):
     def _report(self, group: str, values: dict[str, float]) -> None:
         self.accelerator.log({f"{group}/{k}": value for k, value in values.items()}, self.step)
         if group == "train" and not self._bar.disable:
-            self._bar.set_postfix(loss=values["loss"])
+            self._bar.set_postfix({k: value for k, value in values.items() if k.endswith("loss")})
         elif values and self.accelerator.is_main_process:
             self._bar.clear()
             line = ", ".join(f"{name} {value:.4g}" for name, value in values.items())

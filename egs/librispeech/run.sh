@@ -11,7 +11,7 @@
 #   --ngpu N --nproc N --nj N  GPUs; CPU trainers when --ngpu is 0; decoding and scoring jobs
 #   --launch_args "..."        more options of `accelerate launch`, as for several nodes
 #   --eval_args "..."          more options of `dtm-zoo evaluate`
-#   --asr_args "K=V ..."       settings of `dtm-zoo asr train`
+#   --asr_args "K=V ..."       settings of `dtm-zoo asr train`; "speller=null curriculum=0" is the paper's
 #   --hf_repo ORG/NAME         where stage 8 publishes; add --hf_public true to make it public
 set -euo pipefail
 here="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
@@ -86,7 +86,8 @@ fi
 
 if in_stage 7 "transcriber"; then
     needs "$exp/tokens/README.md" 6
-    job=("$exp/asr" --data "$exp/tokens" --model "$exp/model")
+    job=("$exp/asr" --data "$exp/tokens" --model "$exp/model" --valid "$valid_set")
+    job+=(speller.share=0.25 curriculum=1)
     for name in $train_set; do job+=(--split "$name"); done
     split_words "$asr_args"
     launch -m dtm_zoo asr train "${job[@]}" ${words[@]+"${words[@]}"}
