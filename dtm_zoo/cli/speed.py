@@ -1,5 +1,6 @@
 """`dtm-zoo bench`."""
 
+import logging
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +8,28 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dtm_zoo.cli.options import Device, Dtype, choose_device, told_apart
+from dtm_zoo.cli.options import Device, Dtype, Force, choose_device, told_apart
 from dtm_zoo.codecs.zoo import catalog
 from dtm_zoo.core.files import SAMPLE
 
 app = typer.Typer()
+
+
+@app.command()
+def onnx(
+    model: Annotated[str, typer.Argument(help="A DTM codec: a name, a folder or a Hub id.")],
+    out_dir: Path,
+    force: Force = False,
+) -> None:
+    """Export a codec as encoder.onnx and decoder.onnx, to serve it without torch."""
+    import onnxscript  # noqa: F401  # A missing extra is named before the slow work.
+
+    from dtm_zoo import load
+    from dtm_zoo.codecs.dtm.onnx import DECODER, ENCODER, export_onnx
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    export_onnx(load(model), out_dir, force=force)
+    print(out_dir / ENCODER, out_dir / DECODER, sep="\n")
 
 
 @app.command()

@@ -10,15 +10,29 @@ from dtm_zoo.nn.streams import Rows
 
 def run_lengths(keep: Tensor) -> Tensor:
     """A keep-mask [frames] as durations [tokens]."""
-    return torch.cat([keep, keep.new_ones(1)]).nonzero()[:, 0].diff()
+    starts = keep.nonzero()[:, 0]
+    if torch.compiler.is_exporting():
+        torch._check(starts.shape[0] >= 1)
+    return torch.cat([starts, starts.new_full((1,), keep.shape[0])])[1:] - starts
 
 
 def span_starts(durations: Tensor) -> Tensor:
     return durations.cumsum(0) - durations
 
 
+def _places(durations: Tensor, frames: int, first: int = 0) -> tuple[Tensor, Tensor]:
+    """For `frames` frames from `first`: each one's token, and its offset within that span."""
+    starts = span_starts(durations) - first
+    places = torch.arange(frames, device=starts.device)
+    marks = starts.new_zeros(frames + 1).scatter_add(
+        0, starts.clamp(0, frames), torch.ones_like(starts)
+    )
+    token = marks.cumsum(0)[:frames] - 1
+    return token, places - starts[token]
+
+
 def _span_sums(frames: Tensor, durations: Tensor) -> Tensor:
-    token = torch.repeat_interleave(durations, output_size=frames.shape[0])
+    token, _ = _places(durations, frames.shape[0])
     return frames.new_zeros(durations.shape[0], frames.shape[1]).index_add(0, token, frames)
 
 
@@ -90,11 +104,9 @@ class Unpack(nn.Module):
         if kind == "conv":
             self.conv = nn.Linear(width, stride * width)
 
-    def forward(self, tokens: Tensor, durations: Tensor, frames: Tensor) -> Tensor:
-        """[tokens, width] -> [frames, width], at the positions `frames` among these spans."""
-        starts = span_starts(durations)
-        token = torch.searchsorted(starts, frames, right=True) - 1
-        offset = frames - starts[token]
+    def forward(self, tokens: Tensor, durations: Tensor, frames: int, first: int = 0) -> Tensor:
+        """[tokens, width] -> [frames, width], from frame `first` of these spans."""
+        token, offset = _places(durations, frames, first)
         if self.kind == "conv":
             return self.conv(tokens).unflatten(1, (self.stride, -1))[token, offset]
         repeated = tokens.index_select(0, token)

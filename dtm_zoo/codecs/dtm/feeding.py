@@ -107,8 +107,7 @@ class Decoding:
             tokens, spans = network.expand(vectors, durations[own], state)
             frames = int(spans.sum())
             for first in range(0, max(frames, int(ends)), size):  # One span may be hours long.
-                places = torch.arange(first, min(first + size, frames), device=codes.device)
-                filled = network.unpack(tokens.values, spans, places)
+                filled = network.unpack(tokens.values, spans, min(size, frames - first), first)
                 dense = network.dense_decoder(
                     Rows.of(filled, ends and first + size >= frames), state.dense
                 )

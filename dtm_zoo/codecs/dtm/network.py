@@ -156,8 +156,7 @@ class DTMNetwork(nn.Module):
     def restore(self, vectors: Rows, durations: Tensor, frames: list[int]) -> Rows:
         """The quantizer's output for whole sequences of `frames` -> the head's input."""
         tokens, durations = self.expand(vectors, durations)
-        places = torch.arange(sum(frames), device=durations.device)
-        return self.dense_decoder(Rows(self.unpack(tokens.values, durations, places), frames))
+        return self.dense_decoder(Rows(self.unpack(tokens.values, durations, sum(frames)), frames))
 
     def forward(
         self,

@@ -1,0 +1,47 @@
+"""The exported graphs under ONNX Runtime, against torch."""
+
+import numpy as np
+import onnxruntime
+import pystoi
+import pytest
+from support import RATE, ROOT, cli, refused
+
+from dtm_zoo import DTMCodec, Tokens
+from dtm_zoo.speed.cases import changed_share
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    cli("onnx", "vfr-ple-small", folder)
+    return folder
+
+
+@pytest.mark.parametrize("samples", [1, 160, 161, 5120, 200_001])
+def test_the_graphs_agree_with_torch_at_any_length(exported, codec, long_speech, samples):
+    encoder, decoder = (
+        onnxruntime.InferenceSession(exported / f"{name}.onnx") for name in ("encoder", "decoder")
+    )
+    wave = long_speech[9000 : 9000 + samples]
+    codes, durations = encoder.run(["codes", "durations"], {"wave": wave})
+    tokens = Tokens(codes, durations, samples, space=codec.space)
+    assert changed_share([tokens], [codec.encode(wave, RATE)]) < 0.02
+    (rebuilt,) = decoder.run(["wave"], {"codes": codes, "durations": durations})
+    expected = codec.decode(tokens).numpy()
+    assert len(rebuilt) == 160 * tokens.num_frames
+    assert np.allclose(rebuilt[:samples][:5000], expected[:5000], atol=0.01)
+    if samples > RATE:
+        assert pystoi.stoi(expected, rebuilt[:samples], RATE) > 0.99
+    assert encoder.get_modelmeta().custom_metadata_map["fingerprint"] == codec.space.fingerprint
+
+
+def test_the_graphs_hold_no_path(exported):
+    assert not any(bytes(ROOT) in path.read_bytes() for path in exported.glob("*.onnx"))
+
+
+def test_what_cannot_be_exported_is_refused(tmp_path):
+    DTMCodec.from_recipe("debug", ["model.head=magnitude"]).save_pretrained(tmp_path / "model")
+    assert "Griffin-Lim" in refused("onnx", tmp_path / "model", tmp_path)
+    assert "tau alone" in refused("onnx", "vfr-ple-small:token_rate=25", tmp_path)
+    (tmp_path / "encoder.onnx").write_text("someone else's")
+    assert "--force" in refused("onnx", "vfr-ple-small", tmp_path)
