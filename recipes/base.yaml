@@ -28,6 +28,7 @@ optimizer:
   final_scale: 0.1
 loss: {mel: 15, adversarial: 1, feature_matching: 1, quantizer: 1}
 discriminator:
+  design: paper
   periods: [2, 3, 5, 7, 11]
   period_channels: [8, 32, 128, 256, 256]
   windows: [78, 126, 206, 334, 542, 876, 1418, 2296]

@@ -12,3 +12,4 @@ train:
   keep_checkpoints: 2
   valid_utterances: 24
 optimizer: {lr: 1.0e-5, warmup_steps: 0, final_scale: 1}
+discriminator: {design: normalized}

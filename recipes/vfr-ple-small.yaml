@@ -40,4 +40,5 @@ loss:
   loudness: 1.5
   log_band: 0.3
   envelope: 0.5
+discriminator: {design: normalized}
 augment: {speed: 0.12, equalizer_db: 2, gain_db: 5, quiet: 0.06, telephone: 0.04, noise: 0.06}

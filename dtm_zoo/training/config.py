@@ -134,6 +134,12 @@ class Recipe(Settings):
             judges.periods or judges.windows or judges.patches
         ):
             raise ValueError("discriminator needs periods, windows or patches")
+        mirrored = judges.windows * (self.loss.uses_discriminator and judges.design == "paper")
+        shortest = (
+            max(mirrored, default=0) / 2 + self.model.frame_samples
+        ) / self.model.sample_rate
+        if mirrored and self.train.crop_seconds < shortest:
+            raise ValueError(f"the losses' windows need train.crop_seconds above {shortest:.3f}")
         return self
 
     @classmethod

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import chain, pairwise
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,8 @@ from dtm_zoo.nn.stft import STFT
 
 class DiscriminatorConfig(Settings):
     start_step: NonNegativeInt = 0
+    design: Literal["normalized", "paper"] = "normalized"
+    """Of the period and window discriminators: with weight norm, or as docs/paper.md describes."""
     periods: list[PositiveInt]
     period_channels: list[PositiveInt] = Field(min_length=1)
     windows: list[Annotated[int, Field(ge=4)]]
@@ -41,14 +43,15 @@ def least_squares(verdict: Verdict, target: float) -> Tensor:
 class ConvJudge(nn.Module):
     """Convolutions over an image [batch, 1, height, width]."""
 
-    def __init__(self, convs: Sequence[nn.Conv2d]) -> None:
+    def __init__(self, convs: Sequence[nn.Conv2d], paper: bool, slope: float = 0.1) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(weight_norm(conv) for conv in convs)
+        self.convs = nn.ModuleList(convs if paper else map(weight_norm, convs))
+        self.slope, self.padding = slope, "reflect" if paper else "constant"
 
     def judge(self, image: Tensor) -> Verdict:
         outputs = []
         for conv in self.convs:
-            image = conv(image) if conv is self.convs[-1] else F.leaky_relu(conv(image), 0.1)
+            image = conv(image) if conv is self.convs[-1] else F.leaky_relu(conv(image), self.slope)
             outputs.append(image)
         return Verdict(outputs[:-1], outputs[-1:])
 
@@ -56,14 +59,18 @@ class ConvJudge(nn.Module):
 class PeriodDiscriminator(ConvJudge):
     """Sees the waveform folded into rows of one period."""
 
-    def __init__(self, period: int, channels: Sequence[int]) -> None:
-        convs = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise([1, *channels])]
-        super().__init__([*convs, nn.Conv2d(channels[-1], 1, (3, 1), padding=(1, 0))])
+    def __init__(self, period: int, channels: Sequence[int], paper: bool) -> None:
+        last_stride, score_kernel = (1, 2) if paper else (3, 3)
+        strides = [3] * (len(channels) - 1) + [last_stride]
+        layers = zip(pairwise([1, *channels]), strides, strict=True)
+        convs = [nn.Conv2d(a, b, (5, 1), (stride, 1), (2, 0)) for (a, b), stride in layers]
+        convs.append(nn.Conv2d(channels[-1], 1, (score_kernel, 1), padding=(1, 0)))
+        super().__init__(convs, paper)
         self.period = period
 
     def forward(self, wave: Tensor, level: Tensor) -> Verdict:
-        folded = F.pad(wave, (0, -wave.shape[1] % self.period)).unflatten(1, (-1, self.period))
-        return self.judge(folded[:, None])
+        padded = F.pad(wave[:, None], (0, -wave.shape[1] % self.period), self.padding)
+        return self.judge(padded.unflatten(2, (-1, self.period)))
 
 
 class SpectrumDiscriminator(ConvJudge):
@@ -71,19 +78,22 @@ class SpectrumDiscriminator(ConvJudge):
 
     window: Tensor
 
-    def __init__(self, window: int, channels: Sequence[int]) -> None:
+    def __init__(self, window: int, channels: Sequence[int], paper: bool) -> None:
         widths = [1, *channels]
         convs = [nn.Conv2d(a, b, 5, 2, 2) for a, b in pairwise(widths[:-1])]
         convs += [nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise([*widths[-2:], 1])]
-        super().__init__(convs)
+        for conv in convs if paper else ():
+            nn.init.normal_(conv.weight, std=0.02)
+        super().__init__(convs, paper, 0.2 if paper else 0.1)
+        self.limits = (1e-7**0.5, 1e3**0.5) if paper else (0.0, math.inf)
         self.register_buffer("window", torch.hann_window(window), persistent=False)
 
     def forward(self, wave: Tensor, level: Tensor) -> Verdict:
         size = len(self.window)
         spectrum = torch.stft(
-            wave, size, size // 2, window=self.window, pad_mode="constant", return_complex=True
+            wave, size, size // 2, window=self.window, pad_mode=self.padding, return_complex=True
         )
-        return self.judge(spectrum.abs()[:, None])
+        return self.judge(spectrum.abs().clamp(*self.limits)[:, None])
 
 
 class PatchDiscriminator(nn.Module):
@@ -117,10 +127,10 @@ class PatchDiscriminator(nn.Module):
 class Discriminators(nn.Module):
     def __init__(self, config: DiscriminatorConfig) -> None:
         super().__init__()
-        self.share = config.share
+        self.share, paper = config.share, config.design == "paper"
         self.judges = nn.ModuleList(
-            [PeriodDiscriminator(period, config.period_channels) for period in config.periods]
-            + [SpectrumDiscriminator(window, config.window_channels) for window in config.windows]
+            [PeriodDiscriminator(p, config.period_channels, paper) for p in config.periods]
+            + [SpectrumDiscriminator(w, config.window_channels, paper) for w in config.windows]
             + [PatchDiscriminator(window, hop) for window, hop in config.patches]
         )
 

@@ -1,6 +1,8 @@
 """What a run records of itself, and the check that a resumed run is the same one."""
 
+import logging
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,12 @@ from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.learner import Learner
 from dtm_zoo.training.losses import LOSSES
+
+EARLIER_SETTINGS = {
+    "discriminator.design": "normalized",
+}
+"""What the base recipe of version 0.1 did, where today's differs."""
+log = logging.getLogger(__name__)
 
 
 def describe(recipe: Recipe, caches: Sequence[Cache]) -> dict[str, Any]:
@@ -35,6 +43,18 @@ def stored_recipe(expdir: Path, state: dict[str, Any]) -> Recipe:
         raise InputError(f"{expdir}: holds the run of a transcriber, not of a codec")
     settings = {key: value for key, value in state["settings"].items() if key != "data"}
     return Recipe.parse(settings, expdir)
+
+
+def resumed_recipe(
+    expdir: Path, state: dict[str, Any], name: str, overrides: Sequence[str]
+) -> Recipe:
+    """The recipe `name`, with the earlier settings that this run began with."""
+    stored = stored_recipe(expdir, state)
+    kept = [f"{k}={v}" for k, v in EARLIER_SETTINGS.items() if attrgetter(k)(stored) == v]
+    recipe = Recipe.read(name, [*kept, *overrides])
+    if recipe != Recipe.read(name, overrides):
+        log.info("this run keeps the settings that it began with: %s", " ".join(kept))
+    return recipe
 
 
 def heard(state: dict[str, Any]) -> Heard | None:

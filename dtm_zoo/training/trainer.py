@@ -97,6 +97,10 @@ class Trainer(Loop):
 
     def restore(self, state: dict[str, Any] | None) -> None:
         if state:
+            self.recipe = experiment.resumed_recipe(
+                self.expdir, state, self.recipe_name, self.overrides
+            )
+            self.config = self.recipe.train
             experiment.refuse_changes(self.expdir, state, self.recipe, self.caches)
             self.origin, self.heard = state["history"][-1], experiment.heard(state) or self.heard
             self.recipe_name, self.overrides = self.origin["recipe"], self.origin["overrides"]

@@ -1,0 +1,57 @@
+"""The values that docs/paper.md reports of the authors' recipe."""
+
+import shutil
+from operator import attrgetter
+
+import pytest
+import torch
+from support import ROOT, cli
+
+from dtm_zoo import load
+from dtm_zoo.core.checkpoints import load_checkpoint
+from dtm_zoo.core.errors import InputError
+from dtm_zoo.training.config import Recipe
+from dtm_zoo.training.discriminators import Discriminators
+from dtm_zoo.training.experiment import EARLIER_SETTINGS, stored_recipe
+
+
+def earlier_settings(recipe):
+    return {key: attrgetter(key)(recipe) for key in EARLIER_SETTINGS}
+
+
+@pytest.mark.parametrize("name", ["vfr-ple-small", "ffr-small+decoder", "mimi-decoder"])
+def test_the_other_recipes_keep_their_settings(name):
+    assert earlier_settings(Recipe.read(name)) == EARLIER_SETTINGS
+
+
+def test_a_released_run_keeps_its_settings_each_time_it_resumes(tmp_path, librispeech):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(ROOT / "tests/data/checkpoint-1.pt", tmp_path / "checkpoints/step-000000003.pt")
+    cli("export", tmp_path, tmp_path / "model", "--dev", librispeech / "dev")
+    (stored,) = load(tmp_path / "model").history
+    for step in (4, 5):
+        cli(
+            "train",
+            "debug",
+            "--cpu",
+            "--expdir",
+            tmp_path,
+            "--pause-at",
+            step,
+            *stored["overrides"],
+        )
+        state = load_checkpoint(tmp_path)
+        assert state["step"] == step
+        assert earlier_settings(stored_recipe(tmp_path, state)) == EARLIER_SETTINGS
+
+
+def test_the_discriminators_have_the_authors_shapes():
+    judges, wave = Discriminators(Recipe.read("vfr-ple").discriminator), torch.zeros(1, 1620)
+    assert sum(weight.numel() for weight in judges.parameters()) == 3_712_797
+    (verdict,) = judges(wave, wave)
+    assert verdict.scores[0].shape == (1, 1, 11, 2)
+
+
+def test_a_crop_too_short_to_mirror_is_refused():
+    with pytest.raises(InputError, match=r"train\.crop_seconds above"):
+        Recipe.read("vfr-ple", ["model.sample_rate=8000", "train.crop_seconds=0.1"])
