@@ -12,6 +12,7 @@ model:
   quantizer: {kind: vq, bits: 14, dim: 8}
   selection: ple
   keep_ratio: 0.5
+  init: paper
 train:
   steps: 600000
   batch_size: 64

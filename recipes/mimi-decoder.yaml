@@ -3,6 +3,7 @@ merging:
   model: mimi-merge
   selectors: [uniform, similarity, codecslime, ple, tadpc, atome, entropy-mass]
   rates: [3, 6.25, 8.33, 10]
+model: {init: torch}
 train:
   steps: 1000
   batch_size: 4

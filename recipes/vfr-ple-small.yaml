@@ -15,6 +15,7 @@ model:
   quantizer: {kind: spherical, bits: 14, dim: 8}
   unpacking: mask+carry
   duration_embeddings: 12
+  init: torch
 train:
   steps: 6500
   batch_size: 16

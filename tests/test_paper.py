@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import ROOT, cli
 
-from dtm_zoo import load
+from dtm_zoo import DTMCodec, load
 from dtm_zoo.core.checkpoints import load_checkpoint
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.training.config import Recipe
@@ -55,3 +55,17 @@ def test_the_discriminators_have_the_authors_shapes():
 def test_a_crop_too_short_to_mirror_is_refused():
     with pytest.raises(InputError, match=r"train\.crop_seconds above"):
         Recipe.read("vfr-ple", ["model.sample_rate=8000", "train.crop_seconds=0.1"])
+
+
+def test_the_network_starts_as_the_authors_does():
+    torch.manual_seed(0)
+    codec = DTMCodec.from_recipe("debug", ["model.width=128"]).requires_grad_(False)
+    for layer in (
+        codec.stem.project,
+        codec.stem.downsample,
+        codec.quantizer.down,
+        codec.quantizer.up,
+    ):
+        assert float(layer.weight.std()) == pytest.approx(0.02, rel=0.1)
+        assert not layer.bias.any()
+    assert float(codec.unpack.mask.std()) == pytest.approx(1, rel=0.2)

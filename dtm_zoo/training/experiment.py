@@ -20,6 +20,7 @@ from dtm_zoo.training.losses import LOSSES
 
 EARLIER_SETTINGS = {
     "discriminator.design": "normalized",
+    "model.init": "torch",
 }
 """What the base recipe of version 0.1 did, where today's differs."""
 log = logging.getLogger(__name__)

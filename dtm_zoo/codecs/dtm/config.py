@@ -80,6 +80,8 @@ class CodecConfig(Settings):
     """`mask+carry` adds a learned share of the span's token to the mask vector."""
     duration_embeddings: NonNegativeInt = 0
     """Tell the packed stacks each token's duration, up to this many frames."""
+    init: Literal["torch", "paper"] = "torch"
+    """How the stem, the quantizer's projections and the mask vector start; see docs/paper.md."""
 
     @model_validator(mode="before")
     @classmethod

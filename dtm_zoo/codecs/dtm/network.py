@@ -104,6 +104,17 @@ class DTMNetwork(nn.Module):
         self.unpack = Unpack(config.unpacking, width, config.stride or 1)
         self.dense_decoder = stack(config.dense_decoder)
         self.head = _head(config, stft)
+        if config.init == "paper":
+            self._initialize_as_paper()
+
+    def _initialize_as_paper(self) -> None:
+        """Small weights and no bias in the stem and quantizer; a mask vector as long as a token."""
+        for layer in (*self.stem.children(), *self.quantizer.children()):
+            if isinstance(layer, nn.Conv1d | nn.Linear) and layer.bias is not None:
+                nn.init.trunc_normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        if self.config.unpacking.startswith("mask"):
+            nn.init.normal_(self.unpack.mask)
 
     def start_encoding(self) -> EncoderState:
         dense, packed = self.dense_encoder.start(), self.packed_encoder.start()
