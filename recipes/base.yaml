@@ -23,8 +23,10 @@ optimizer:
   discriminator_lr: 1.0e-4
   betas: [0.8, 0.9]
   weight_decay: 0.01
+  decay_vectors: true
   clip_norm: 1.0
   warmup_steps: 1000
+  warmup: quadratic
   decay: [0.00167, 0.835]  # Steps 1,000 to 501,000.
   final_scale: 0.1
 loss: {mel: 15, adversarial: 1, feature_matching: 1, quantizer: 1}

@@ -12,5 +12,5 @@ train:
   save_every: 100
   keep_checkpoints: 2
   valid_utterances: 24
-optimizer: {lr: 1.0e-5, warmup_steps: 0, final_scale: 1}
+optimizer: {lr: 1.0e-5, decay_vectors: false, warmup_steps: 0, warmup: linear, final_scale: 1}
 discriminator: {design: normalized}

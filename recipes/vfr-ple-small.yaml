@@ -30,7 +30,9 @@ optimizer:
   lr: 2.0e-3
   betas: [0.9, 0.99]
   weight_decay: 0.05
+  decay_vectors: false
   warmup_steps: 50
+  warmup: linear
   decay: [0.3, 1.0]
   final_scale: 0.01
 loss:

@@ -13,6 +13,7 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
 from dtm_zoo.training.experiment import EARLIER_SETTINGS, stored_recipe
+from dtm_zoo.training.optimizers import Optimizers
 
 
 def earlier_settings(recipe):
@@ -69,3 +70,10 @@ def test_the_network_starts_as_the_authors_does():
         assert float(layer.weight.std()) == pytest.approx(0.02, rel=0.1)
         assert not layer.bias.any()
     assert float(codec.unpack.mask.std()) == pytest.approx(1, rel=0.2)
+
+
+def test_weight_decay_reaches_gains():
+    norm = torch.nn.RMSNorm(4)
+    norm.weight.grad = torch.zeros(4)
+    Optimizers(norm, Recipe.read("vfr-ple").optimizer, 1.0, torch.float32).step(1.0)
+    assert norm.weight.tolist() == pytest.approx([0.99] * 4)

@@ -59,8 +59,8 @@ def test_the_controller_follows_its_equations_and_converges():
 
 def test_the_papers_schedule():
     scale = Recipe.read("vfr-ple").optimizer.scale
-    rates = [1e-4 * scale(step, step / 600_000) for step in (499, 1000, 251_000, 501_000, 599_999)]
-    assert rates == pytest.approx([5e-5, 1e-4, 5.5e-5, 1e-5, 1e-5], rel=0.01)
+    rates = [1e-4 * scale(step, step / 600_000) for step in (500, 1000, 251_000, 501_000, 599_999)]
+    assert rates == pytest.approx([3.25e-5, 1e-4, 5.5e-5, 1e-5, 1e-5], rel=0.01)
 
 
 @pytest.mark.parametrize(

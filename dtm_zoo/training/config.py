@@ -61,8 +61,12 @@ class OptimizerConfig(Settings):
     discriminator_lr: PositiveFloat
     betas: tuple[Share, Share]
     weight_decay: NonNegativeFloat
+    decay_vectors: bool = False
+    """Whether weight decay also shrinks gains and biases."""
     clip_norm: PositiveFloat
     warmup_steps: NonNegativeInt
+    warmup: Literal["linear", "quadratic"] = "linear"
+    """The rate rises along a line from 0, or along a parabola from `final_scale`."""
     decay: tuple[Share, Share]
     """The rate falls linearly between these shares of the run."""
     final_scale: Share
@@ -77,7 +81,10 @@ class OptimizerConfig(Settings):
         """The share of the peak learning rate at `progress`, from 0 to 1, through the run."""
         start, end = self.decay
         decayed = min(max((progress - start) / (end - start), 0), 1)
-        return min((step + 1) / (self.warmup_steps + 1), 1 - decayed * (1 - self.final_scale))
+        rising = (step + 1) / (self.warmup_steps + 1)
+        if self.warmup == "quadratic" and step < self.warmup_steps:
+            rising = self.final_scale + (1 - self.final_scale) * (step / self.warmup_steps) ** 2
+        return min(rising, 1 - decayed * (1 - self.final_scale))
 
 
 class LossWeights(RootModel[dict[str, NonNegativeFloat]]):

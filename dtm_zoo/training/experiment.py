@@ -21,6 +21,8 @@ from dtm_zoo.training.losses import LOSSES
 EARLIER_SETTINGS = {
     "discriminator.design": "normalized",
     "model.init": "torch",
+    "optimizer.decay_vectors": False,
+    "optimizer.warmup": "linear",
 }
 """What the base recipe of version 0.1 did, where today's differs."""
 log = logging.getLogger(__name__)

@@ -30,7 +30,7 @@ class Optimizers:
                 (matrices if weight.dim() > 1 else vectors).append(weight)
         groups: list[dict[str, Any]] = [
             {"params": matrices},
-            {"params": vectors, "weight_decay": 0.0},
+            {"params": vectors, "weight_decay": config.weight_decay * config.decay_vectors},
         ]
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(
