@@ -17,6 +17,7 @@ train:
   steps: 600000
   batch_size: 64
   crop_seconds: 4.0
+  mel_padding: reflect
 optimizer:
   kind: adamw
   lr: 1.0e-4

@@ -7,6 +7,7 @@ model: {init: torch}
 train:
   steps: 1000
   batch_size: 4
+  mel_padding: constant
   log_every: 10
   validate_every: 250
   save_every: 100

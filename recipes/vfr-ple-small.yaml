@@ -21,6 +21,7 @@ train:
   batch_size: 16
   crop_seconds: 2.56
   compile: true
+  mel_padding: constant
   varied_rate: 0.25
   validate_every: 1000
   save_every: 100

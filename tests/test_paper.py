@@ -10,6 +10,7 @@ from support import ROOT, cli
 from dtm_zoo import DTMCodec, load
 from dtm_zoo.core.checkpoints import load_checkpoint
 from dtm_zoo.core.errors import InputError
+from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
 from dtm_zoo.training.experiment import EARLIER_SETTINGS, stored_recipe
@@ -77,3 +78,10 @@ def test_weight_decay_reaches_gains():
     norm.weight.grad = torch.zeros(4)
     Optimizers(norm, Recipe.read("vfr-ple").optimizer, 1.0, torch.float32).step(1.0)
     assert norm.weight.tolist() == pytest.approx([0.99] * 4)
+
+
+def test_the_mel_loss_sees_no_edge_at_the_ends_of_a_crop():
+    mel = MultiScaleMel(16_000, Recipe.read("vfr-ple").train.mel_padding)
+    for scale in mel.scales:
+        spectrogram = scale(torch.ones(4096))
+        torch.testing.assert_close(spectrogram[:, 0], spectrogram[:, 4])

@@ -10,7 +10,7 @@ from torchaudio.transforms import MelSpectrogram
 class MultiScaleMel(nn.Module):
     """L1 between log10 mel magnitudes, summed over windows of 32 to 2048 samples."""
 
-    def __init__(self, sample_rate: int) -> None:
+    def __init__(self, sample_rate: int, padding: str = "constant") -> None:
         super().__init__()
         with warnings.catch_warnings(action="ignore"):  # Short windows leave some bands empty.
             self.scales = nn.ModuleList(
@@ -20,7 +20,7 @@ class MultiScaleMel(nn.Module):
                     hop_length=8 << octave,
                     n_mels=5 << octave,
                     power=1.0,
-                    pad_mode="constant",
+                    pad_mode=padding,
                     norm="slaney",
                     mel_scale="slaney",
                 )

@@ -44,6 +44,8 @@ class TrainConfig(Settings):
     """Train the decoder alone, which keeps the token space and tau."""
     synthesize: bool = False
     """Spectral losses judge a magnitude head's audio, after Griffin-Lim, and not its prediction."""
+    mel_padding: Literal["constant", "reflect"] = "constant"
+    """What the mel loss sees beyond a crop's ends: zeros, or the crop's mirror image."""
     varied_rate: Share = 0
     """Share of crops that get a random keep ratio from `varied_keep_ratios` instead of tau."""
     varied_keep_ratios: tuple[Share, Share] = (0.22, 0.85)
@@ -142,6 +144,7 @@ class Recipe(Settings):
         ):
             raise ValueError("discriminator needs periods, windows or patches")
         mirrored = judges.windows * (self.loss.uses_discriminator and judges.design == "paper")
+        mirrored += [2048] * ("mel" in self.loss.root and self.train.mel_padding == "reflect")
         shortest = (
             max(mirrored, default=0) / 2 + self.model.frame_samples
         ) / self.model.sample_rate

@@ -23,6 +23,7 @@ EARLIER_SETTINGS = {
     "model.init": "torch",
     "optimizer.decay_vectors": False,
     "optimizer.warmup": "linear",
+    "train.mel_padding": "constant",
 }
 """What the base recipe of version 0.1 did, where today's differs."""
 log = logging.getLogger(__name__)

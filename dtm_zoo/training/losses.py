@@ -110,7 +110,8 @@ def quantizer(batch: Comparison) -> Tensor:
 
 @register_loss("mel")
 def mel(batch: Comparison) -> Tensor:
-    return batch.module(MultiScaleMel, batch.sample_rate)(batch.wave, batch.target)
+    distance = batch.module(MultiScaleMel, batch.sample_rate, batch.recipe.train.mel_padding)
+    return distance(batch.wave, batch.target)
 
 
 @register_loss("adversarial", adversarial=True)
