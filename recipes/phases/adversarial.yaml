@@ -16,5 +16,6 @@ loss:
   feature_matching: 0.005
   pitch: 0.05
 discriminator:
+  design: paper
   periods: [2, 3, 5, 7, 11]
   windows: [78, 126, 206, 334, 542, 876, 1418, 2296]
