@@ -16,8 +16,8 @@ from dtm_zoo.audio.clip import Clip
 from dtm_zoo.audio.completeness import id3_size
 from dtm_zoo.core.errors import InputError
 
-KEPT_OPEN = 8
-"""How many containers stay open between segments."""
+KEPT_OPEN = 4
+"""How many containers each thread keeps open between segments."""
 HEAD_BYTES = 1 << 16
 """How much of a pipe's start is kept, for the length that its header states."""
 _ANY_TAGS: dict[str, Any] = (
@@ -25,8 +25,7 @@ _ANY_TAGS: dict[str, Any] = (
 )
 """Before version 19, PyAV refuses tags that are not UTF-8 unless told not to."""
 
-_idle: list[tuple[Hashable, InputContainer]] = []
-_idle_lock = threading.Lock()
+_this_thread = threading.local()
 
 
 @contextmanager
@@ -96,17 +95,14 @@ class Input:
             now = Path(source).stat()
             version = (now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
         key = (os.getpid(), version)  # A forked process would share its parent's file position.
-        with _idle_lock:
-            places = [place for place, (other, _) in enumerate(_idle) if other == key]
-            container = _idle.pop(places[-1])[1] if places else None
-        container = container or self.open()
+        idle = vars(_this_thread).setdefault("idle", {})
+        container = idle.pop(key, None) or self.open()
         try:
             yield container
         finally:
-            with _idle_lock:
-                _idle.append((key, container))
-                if len(_idle) > KEPT_OPEN:
-                    _idle.pop(0)[1].close()
+            idle[key] = container
+            if len(idle) > KEPT_OPEN:
+                idle.pop(next(iter(idle))).close()
 
 
 class Pipe(Input):

@@ -42,8 +42,8 @@ class Mixer:
         first_loud = np.argmax(powers > powers.max() / 10)
         return np.where(self.covariance[first_loud] < 0, -1.0, 1.0)
 
-    def mix(self, samples: Wave) -> Wave:
-        """[samples, channels] -> [samples]."""
+    def mix(self, samples: np.ndarray) -> Wave:
+        """Mix float32 [samples, channels] to [samples]."""
         samples = samples if self.wanted is None else samples[:, self.wanted]
         if samples.shape[1] == 1:
             return samples[:, 0]
