@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from support import ROOT
 
 from dtm_zoo import InputError, load
+from dtm_zoo.codecs.zoo.card import write_card
 from dtm_zoo.codecs.zoo.checking import verify_model
 from dtm_zoo.codecs.zoo.weights import read_weights, save_weights
 from dtm_zoo.core.checkpoints import load_checkpoint, save_checkpoint, verify_checkpoints
@@ -70,12 +70,15 @@ def test_a_damaged_file_of_a_model_is_named(tmp_path, fixed_codec, name):
         verify_model(tmp_path)
 
 
-def test_files_without_checksums_open(tmp_path, fixed_codec):
-    fixed_codec.save_pretrained(tmp_path)
-    path = tmp_path / "model.safetensors"
-    save_file({name: weight.clone() for name, weight in load_file(path).items()}, path)
-    assert load(tmp_path).space == fixed_codec.space
-    assert "no checksum is stored in model.safetensors" in verify_model(tmp_path)
+def test_files_of_the_first_release_open(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "data" / "model-1", tmp_path / "model")
+    assert "no checksum is stored in model.safetensors" in verify_model(folder)
+    write_card(folder)
+    assert (folder / "README.md").read_text().count("## Scores on 1 utterances of samples") == 1
+    codec = load(folder)
+    codec.save_pretrained(folder)
+    assert verify_model(folder).endswith("is whole")
+    assert load(folder).space == codec.space
     (tmp_path / "checkpoints").mkdir()
     shutil.copy(ROOT / "tests/data/checkpoint-1.pt", tmp_path / "checkpoints" / "step-1.pt")
     assert "all whole" in verify_checkpoints(tmp_path)

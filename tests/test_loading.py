@@ -95,6 +95,16 @@ def test_wrong_names_and_options_get_help():
             DTMCodec.from_pretrained(name, **options)
 
 
+def test_options_may_follow_the_name():
+    codec = load("vfr-ple-small:dtype=bfloat16,token-rate=40", dtype="float32")
+    assert (codec.name, codec.precision) == ("vfr-ple-small:token_rate=40", torch.bfloat16)
+    for name in ("vfr-ple-small", "mimi"):
+        with pytest.raises(InputError, match="nearest valid one is 'token_rate'"):
+            load(name, tokenrate=10)
+    with pytest.raises(InputError, match="only to a model on the Hub"):
+        load("vfr-ple-small", revision="v2")
+
+
 def test_recipes_refuse_unknown_keys_with_the_nearest(tmp_path):
     with pytest.raises(InputError, match=r"quantizer: unknown key 'bist'.*'bits'"):
         DTMCodec.from_recipe("debug", ["model.quantizer.bist=3"])

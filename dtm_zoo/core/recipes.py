@@ -63,7 +63,7 @@ def _overlay(setting: str) -> Tree:
     if not equals:
         raise InputError(f"{setting}: an override is key=value, as in train.steps=1000")
     # Anything but a word, a list, a mapping or a quotation is taken as typed, such as a path.
-    value = (
+    value: Any = (
         _parse(text, setting) if re.fullmatch(r"""\s*([\w.+-]*|~|[\[{'"].*)\s*""", text) else text
     )
     for key in reversed(keys.strip().split(".")):

@@ -13,6 +13,7 @@ from torch import Tensor
 from dtm_zoo.audio import Wave, resample
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.merging.config import MergingConfig
+from dtm_zoo.codecs.merging.decoding import Decoder
 from dtm_zoo.codecs.merging.encoding import (
     ChunkEncoder,
     EncodedChunk,
@@ -26,7 +27,6 @@ from dtm_zoo.codecs.zoo.saving import save_model
 from dtm_zoo.codecs.zoo.weights import load_weights
 from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.core.files import public_name
-from dtm_zoo.nn.packing import span_means
 from dtm_zoo.pretrained.backbones.base import Backbone
 from dtm_zoo.pretrained.loading import loading
 from dtm_zoo.selectors import Frames
@@ -34,8 +34,6 @@ from dtm_zoo.selectors.frames import Starts
 from dtm_zoo.tokens.batch import Features
 from dtm_zoo.tokens.sequence import Tokens
 from dtm_zoo.tokens.space import TokenSpace
-
-DECODE_FRAMES = 1024
 
 
 def _load_backbone(config: MergingConfig, **hub_options: Any) -> Backbone:
@@ -231,54 +229,18 @@ class MergingCodec(Codec):
             clips.append((before, after, codes, durations))
         return Features.of(*zip(*clips, strict=True), loss=torch.zeros((), device=self.device))
 
-    def _vectors(self, codes: Tensor, durations: Tensor) -> tuple[Tensor, Tensor]:
-        """The decoder's distinct inputs in order, and the frames that each is repeated for."""
-        codes = codes.reshape(len(codes), -1)
-        if self.config.pooling != "shared":
-            return self.backbone.embed(codes), durations
-        from dtm_zoo.codecs.merging.sharing import shared_frames
-
-        return shared_frames(self.backbone, codes, durations)  # type: ignore[arg-type]
-
     def _embed(self, codes: Tensor, durations: Tensor) -> Tensor:
-        """With shared codes, a token's frames differ, so this is their mean."""
-        vectors, repeats = self._vectors(codes, durations)
-        if self.config.pooling != "shared":
-            return vectors
-        coded = durations.clamp(max=self.config.codebooks)
-        return span_means(vectors * repeats[:, None], coded) * (coded / durations)[:, None]
-
-    def _frames(self, codes: Tensor, durations: Tensor) -> Iterator[Tensor]:
-        """The decoder's input, in blocks of a bounded size: one span may be hours long."""
-        size = DECODE_FRAMES if self.backbone.causal else len(codes)
-        for part in zip(codes.split(size), durations.split(size), strict=True):
-            vectors, repeats = self._vectors(*part)
-            ends = repeats.cumsum(0)
-            for start in range(0, total := int(ends[-1]), DECODE_FRAMES):
-                index = torch.arange(start, min(start + DECODE_FRAMES, total), device=ends.device)
-                yield vectors[torch.searchsorted(ends, index, right=True)]
+        return Decoder(self.config, self.backbone).embed(codes, durations)
 
     def _start_decoding(self) -> Decoding:
-        decoder, held = self.backbone.decoder_stream(), []
-
-        def decode(codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
-            if len(codes):
-                held.append((codes.reshape(len(codes), -1), durations))
-            if held and (last or self.backbone.causal):
-                frames = self._frames(*self._joined(held))
-                held.clear()
-                for block in frames:
-                    yield from decoder.push(block, last=False)
-            yield from decoder.push(torch.zeros(0), last)
-
-        return decode
+        return Decoder(self.config, self.backbone).push
 
     def forward(self, wave: Tensor, cut: Callable[[int, Frames], Starts]) -> Tensor:
         """Reconstruct crops [batch, samples] with a gradient for the decoder. `cut` picks spans."""
-        batch = []
+        batch, decoder = [], Decoder(self.config, self.backbone)
         with torch.no_grad():
             for index, crop in enumerate(wave):
                 chunks = self._chunk_encoder().push(crop, last=True)
                 cuts = [chunk.quantize(cut(index, chunk.frames)) for chunk in chunks]
-                batch.append(torch.cat(list(self._frames(*self._joined(cuts)))))
+                batch.append(torch.cat(list(decoder.frames(*self._joined(cuts)))))
         return self.backbone.synthesize(torch.stack(batch))[:, : wave.shape[1]].float()

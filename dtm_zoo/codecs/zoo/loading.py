@@ -27,7 +27,8 @@ def load(model: str | os.PathLike[str] = catalog.DEFAULT_MODEL, **options: Any) 
         >>> load("vfr-ple-small", token_rate=40).encode("speech.flac")
     """
     model, named = catalog.parse_spec(model)
-    options = named | options
+    # Commands always pass a device and dtype, so one that is named for this model alone wins.
+    options = named | options | {key: named[key] for key in ("device", "dtype") if key in named}
     hub_options = {key: options.pop(key) for key in catalog.HUB_OPTIONS if key in options}
     bundled = isinstance(model, str) and catalog.is_bundled(model)
     # A bundled model is not downloaded, so its revision can only be its backbone's.
