@@ -7,7 +7,7 @@ from support import RATE
 
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.evaluation.judges import load_judges
-from dtm_zoo.evaluation.judges.speaker import import_resemblyzer
+from dtm_zoo.evaluation.judges.speaker import import_resemblyzer, load_voice_encoder
 
 
 @torch.no_grad()
@@ -41,7 +41,7 @@ def test_dnsmos_is_the_p808_score_of_speechmos(long_speech, seconds):
 
 def test_resemblyzer_tells_voices_apart_and_silence_scores_badly(speech, long_speech):
     package, same_voice = import_resemblyzer(), long_speech[: len(speech)]
-    encoder = package.VoiceEncoder("cpu", verbose=False)
+    encoder = load_voice_encoder("cpu")
     first, second = (
         encoder.embed_utterance(package.preprocess_wav(x)) for x in (speech, same_voice)
     )
@@ -51,6 +51,12 @@ def test_resemblyzer_tells_voices_apart_and_silence_scores_badly(speech, long_sp
     assert value("resemblyzer", speech, higher_voice) < similar - 0.1
     assert value("resemblyzer", speech, speech * 0) < similar - 0.1
     assert hasattr(sys.modules.get("pkg_resources", sys), "__name__"), "our stand-in was left"
+
+
+def test_resemblyzer_unpickles_no_other_weights_than_the_released_ones(monkeypatch):
+    monkeypatch.setattr("dtm_zoo.evaluation.judges.speaker.RESEMBLYZER_SHA256", "0" * 64)
+    monkeypatch.delattr(torch, "load")
+    assert "not those of version 0.1.4" in load_judges(["resemblyzer"])[1]["resemblyzer"]
 
 
 def test_a_wrong_judge_is_refused_before_any_loads():

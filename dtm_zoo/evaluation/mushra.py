@@ -43,9 +43,9 @@ def export_mushra(utterances: Sequence[Utterance], systems: Sequence[System], ou
 
     `out/configs` goes into webMUSHRA. `out/key.csv`, which says what is what, stays with you.
     """
-    for path in (out / KEY, out / CONFIG):
-        if path.exists():
-            raise InputError(f"{path}: a test is here already, and would be lost; use a new folder")
+    for kept in (out / KEY, out / CONFIG):
+        if kept.exists():
+            raise InputError(f"{kept}: holds a test whose key would be lost; use a new folder")
     named = by_name(systems)
     pages: list[dict[str, object]] = []
     key: list[list[Cell]] = []

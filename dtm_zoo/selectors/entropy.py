@@ -24,7 +24,7 @@ def _cubics() -> NDArray[np.float64]:
     places = (np.arange(STEPS)[:, None] + nodes) / STEPS
     weights = np.exp(-np.square(places[..., None] - np.arange(1 - REACH, 1 + REACH)) / 2)
     cubics = np.linalg.solve(np.vander(nodes, increasing=True), weights)
-    return cubics.reshape(4 * STEPS, 2 * REACH).T.copy()
+    return cubics.reshape(4 * STEPS, 2 * REACH).T.astype(np.float64, order="C")
 
 
 @numba.njit(cache=True, fastmath=True)

@@ -1,10 +1,15 @@
 """Speaker similarity: the cosine between embeddings of the original and the reconstruction."""
 
+import hashlib
 import importlib.metadata
+import io
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable
 from functools import lru_cache
+from importlib.resources import files
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +24,8 @@ from dtm_zoo.core.files import public_name
 from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
 from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of
 from dtm_zoo.pretrained.loading import loading
+
+RESEMBLYZER_SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"
 
 
 def _similarity(name: str, embed: Callable[[Wave], Tensor]) -> Judge:
@@ -49,9 +56,24 @@ def import_resemblyzer() -> Any:
             del sys.modules["pkg_resources"]
 
 
-def resemblyzer(options: JudgeOptions) -> Judge:
+def load_voice_encoder(device: str) -> Any:
+    """Resemblyzer's network.
+
+    From version 2.16, torch reads the old format of its weights only by unrestricted unpickling.
+    So we accept only the very file that was released, and hand its tensors on in today's format.
+    """
     package = import_resemblyzer()
-    encoder = package.VoiceEncoder(options.device, verbose=False)
+    stored = (files(package) / "pretrained.pt").read_bytes()
+    if hashlib.sha256(stored).hexdigest() != RESEMBLYZER_SHA256:
+        raise InputError("resemblyzer: its weights are not those of version 0.1.4; install that")
+    state = torch.load(io.BytesIO(stored), "cpu", weights_only=False)["model_state"]
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.save({"model_state": state}, path := Path(scratch, "weights.pt"))
+        return package.VoiceEncoder(device, verbose=False, weights_fpath=path)
+
+
+def resemblyzer(options: JudgeOptions) -> Judge:
+    package, encoder = import_resemblyzer(), load_voice_encoder(options.device)
 
     def embed(wave: Wave) -> Tensor:
         # Silence has no level to normalise, and must still get an embedding, to score badly.
