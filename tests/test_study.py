@@ -192,7 +192,7 @@ def test_the_utility_tables_resume(tmp_path, timit, tiny_mimi, tiny_qwen, monkey
     assert [row["spans"] for row in partitions[::4]] == ["phonemes", "syllables"]
     assert partitions[1]["Hz"] == pytest.approx(partitions[0]["Hz"], abs=0.15)
 
-    monkeypatch.delattr(MergingCodec, "_windows")
-    monkeypatch.delattr(MergingCodec, "_frames")
+    monkeypatch.setattr(MergingCodec, "encode_variants", None)
+    monkeypatch.setattr(MergingCodec, "decode_stream", None)
     again = study(timit, tmp_path, *options)["tables"]
     assert again["Linguistic partitions and their controls"] == partitions
