@@ -21,6 +21,13 @@ Split = Annotated[str | None, Option(help="Of the token dataset.")]
 Codec = Annotated[str | None, Option("--model", help="The tokens' codec, if it is not bundled.")]
 
 
+def _configs(source: str) -> list[str | None]:
+    """Those of a q1 dataset, or None alone for a plain token dataset."""
+    from dtm_zoo.corpus.token_datasets import list_configs
+
+    return [*list_configs(source)] or [None]
+
+
 @app.command()
 def train(
     out_dir: Path,
@@ -38,12 +45,10 @@ def train(
     from dtm_zoo.asr.config import AsrConfig
     from dtm_zoo.asr.training import TranscriberTrainer
     from dtm_zoo.core.recipes import override
-    from dtm_zoo.corpus.token_datasets import list_configs, load_tokens, token_model
+    from dtm_zoo.corpus.token_datasets import load_tokens, token_model
 
     config = AsrConfig.parse(override({}, overrides or []), "asr")
-    configs: list[tuple[str, str | None]] = [
-        (source, name) for source in data for name in [*list_configs(source)] or [None]
-    ]
+    configs = [(source, name) for source in data for name in _configs(source)]
     chosen: list[str | None] = [*splits] if splits else [None]
     sets = [load_tokens(source, split, config=name) for source, name in configs for split in chosen]
     valid_sets = [load_tokens(source, valid, config=name) for source, name in configs if valid]
@@ -79,7 +84,7 @@ def transcribe(
     from dtm_zoo import Tokens, load
     from dtm_zoo.asr.model import Transcriber, read_info
     from dtm_zoo.asr.scoring import Transcripts, score
-    from dtm_zoo.corpus.token_datasets import iter_tokens, list_configs, load_tokens
+    from dtm_zoo.corpus.token_datasets import iter_tokens, load_tokens
     from dtm_zoo.report.error_rates import ErrorCounter
 
     path, device = Path(source), choose_device(device)
@@ -95,7 +100,7 @@ def transcribe(
         raise InputError(f"{out}: the output must end in .jsonl")
     if out:
         claim_file(out, "dtm-zoo asr transcribe", force=force, ours=_holds_transcripts)
-    names: list[str | None] = [config] if config else [*list_configs(source)] or [None]
+    names: list[str | None] = [config] if config else _configs(source)
     sets = {name: load_tokens(source, split, config=name, codec=codec) for name in names}
     scored = controls or any(any(dataset["text"]) for dataset in sets.values())
     count = ErrorCounter(language) if scored else None

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from dtm_zoo.audio import Wave
 from dtm_zoo.audio.writing import to_pcm
+from dtm_zoo.codecs.zoo.catalog import HEARD
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import atomic, digest
 
-HEARD = "heard.npz"
 UNREADABLE = (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError)
 """What NumPy raises on a missing or damaged array file."""
 

@@ -9,7 +9,6 @@ from dtm_zoo.codecs.zoo.weights import save_weights
 from dtm_zoo.core.checkpoints import load_checkpoint
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance
-from dtm_zoo.corpus.heard import HEARD
 from dtm_zoo.training.experiment import heard, stored_recipe
 from dtm_zoo.training.held_out import read_speech
 from dtm_zoo.training.starting import initial_networks
@@ -40,7 +39,7 @@ def export(
         clips = [one.clip() if isinstance(one, Utterance) else one.read(rate) for one in speech]
         log.info("tau is %.4g", codec.calibrate(clips, rate))
     codec.save_pretrained(out, half=half, force=force)
-    (out / HEARD).unlink(missing_ok=True)
+    (out / catalog.HEARD).unlink(missing_ok=True)
     if trained_on := heard(state):
         trained_on.write(out)
     if state["discriminator"]:

@@ -14,7 +14,6 @@ from dtm_zoo.codecs.zoo.weights import load_weights, read_weights
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import RECIPES
 from dtm_zoo.core.recipes import recipe_name
-from dtm_zoo.corpus.heard import HEARD
 from dtm_zoo.nn.quantizers import VQ
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators
@@ -96,7 +95,7 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
 
 def starting_folder(recipe: Recipe) -> Path | None:
     """The export that `train.init_from` names."""
-    files = catalog.CONFIG, catalog.WEIGHTS, catalog.DISCRIMINATOR, catalog.CARD, HEARD
+    files = catalog.CONFIG, catalog.WEIGHTS, catalog.DISCRIMINATOR, catalog.CARD, catalog.HEARD
     return catalog.find_model(recipe.train.init_from, files) if recipe.train.init_from else None
 
 
