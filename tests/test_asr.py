@@ -123,6 +123,7 @@ def test_the_speller_learns_first_and_the_language_model_reads_its_draft(
     assert found["valid/loss"] == pytest.approx([(loss / pieces).item()], rel=1e-4)
     assert (len(found["train/ctc_loss"]), len(found["train/loss"])) == (24, 1)
     assert ", WER " in log
+    assert re.search(r"^draft WER % +0\.0", cli("asr", "transcribe", tmp_path, tokens).err, re.M)
 
 
 def test_a_curriculum_starts_with_the_shortest_rows(tmp_path, tokens, tiny_qwen):

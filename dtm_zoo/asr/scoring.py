@@ -49,6 +49,9 @@ def _measures(
     measures: dict[str, Cell] = {"utterances": len(errors)}
     for name in ("WER", "CER"):
         measures[f"{name} %"] = pooled([counts[name] for counts in errors.values()], groups)
+    if speller := model.speller:
+        drafts = [count(rows[i]["text"], speller.spell([found.clips[i]])[0]) for i in errors]
+        measures["draft WER %"] = pooled([counts["WER"] for counts in drafts if counts], groups)
     if controls:
         rng, right = np.random.default_rng(0), [found.clips[i] for i in errors]
         texts = [rows[i]["text"] for i in errors]
