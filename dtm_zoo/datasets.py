@@ -1,5 +1,6 @@
 """Token datasets: make, load and publish them."""
 
+from dtm_zoo.corpus.inspection import describe_dataset, verify_dataset
 from dtm_zoo.corpus.token_datasets import (
     build_q1,
     iter_tokens,
@@ -13,6 +14,7 @@ from dtm_zoo.corpus.tokenizing import tokenize
 
 __all__ = [
     "build_q1",
+    "describe_dataset",
     "iter_tokens",
     "list_configs",
     "load_tokens",
@@ -20,4 +22,5 @@ __all__ = [
     "token_model",
     "token_space",
     "tokenize",
+    "verify_dataset",
 ]

@@ -16,6 +16,7 @@ from support import RATE, run, save_as, serving
 
 from dtm_zoo import InputError
 from dtm_zoo.corpus import read_source
+from dtm_zoo.datasets import tokenize
 
 
 def contents(source, **options):
@@ -206,7 +207,7 @@ import json, sys
 from dtm_zoo import InputError
 from dtm_zoo.corpus import read_source
 
-assert not {"datasets", "pyarrow"} & sys.modules.keys()
+assert not {"av", "datasets", "pyarrow"} & sys.modules.keys()
 import datasets
 
 datasets.config.USE_PARQUET_EXPORT = False  # It would ask another host than the Hub.
@@ -215,12 +216,16 @@ for name in sys.argv[1:]:
         print(json.dumps([[row.id, row.text, len(row.read(16000))] for row in read_source(name)]))
     except InputError as error:
         print(json.dumps(str(error)))
+from dtm_zoo.datasets import load_tokens
+
+print(json.dumps([row["text"] for row in load_tokens("org/tokens", streaming=True)]))
 """
 
 
-def test_hub_datasets_of_every_layout(tmp_path):
+def test_hub_datasets_of_every_layout(tmp_path, fixed_codec):
     root = tmp_path / "org"
     write_tar(root / "web/train/0.tar", [{"__key__": "k", "flac": flac(0, 100), "txt": "web"}])
+    tokenize(root / "web", root / "tokens", fixed_codec)
     for name, samples in (("en/train", 200), ("fr/train", 300), ("fr/test", 400)):
         row = {"audio": {"bytes": flac(0, samples), "path": "x.flac"}, "text_normalized": name}
         write_parquet(root / "tables" / f"{name}.parquet", [row])
@@ -236,11 +241,20 @@ def test_hub_datasets_of_every_layout(tmp_path):
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(data)
-    names = "web tables:en tables:fr:test folder:train folder:test tables:fr script absent".split()
+    names = [
+        "web",
+        "tables:en",
+        "tables:fr:test",
+        "folder:train",
+        "folder:test",
+        "tables:fr",
+        "script",
+        "absent",
+    ]
     with serving(dataset_hub(tmp_path)) as url:
         environment = client_environment(url, tmp_path / "home")
         command = [sys.executable, "-c", READ_FROM_THE_HUB, *(f"org/{name}" for name in names)]
-        *read, splits, script, absent = map(
+        *read, splits, script, absent, streamed = map(
             json.loads, run(*command, env=environment).stdout.splitlines()
         )
     assert read == [
@@ -250,6 +264,7 @@ def test_hub_datasets_of_every_layout(tmp_path):
         [["a", "folder", 500]],
         [["b", None, 600]],
     ]
+    assert streamed == ["web"]
     assert "name one of its splits" in splits
     assert "scripts are no longer supported" in script
     assert "no such file or folder, nor a dataset" in absent

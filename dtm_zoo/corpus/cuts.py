@@ -94,7 +94,7 @@ class _CutReader:
         channels = _channels(cut) if simple else None
         if part and channels and {*_channels(part)} <= {*channels}:
             channels = _channels(part)
-        recording = cut.recording if simple else None
+        recording: Any = cut.recording if simple else None
         if not cut.has_recording:
             raise InputError(f"{place}: the cut has no recording")
         found = [s for s in recording.sources if {*channels} <= {*s.channels}] if channels else []
@@ -105,7 +105,9 @@ class _CutReader:
         whole = start < SLACK_SECONDS and seconds > recording.duration - SLACK_SECONDS
         wanted = tuple(source.channels.index(channel) for channel in channels)
         channel = None if len(wanted) == len(source.channels) else wanted
-        segment = Segment(*((0.0, None) if whole else (start, start + seconds)), False, channel)
+        segment = (
+            Segment(channel=channel) if whole else Segment(start, start + seconds, False, channel)
+        )
         if source.type == "command":
             return command_audio(source.source, self.root, segment, place)
         if source.type in ("file", "url"):

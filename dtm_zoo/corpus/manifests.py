@@ -1,6 +1,7 @@
 """Manifests: JSON lines, JSON, CSV and TSV, gzipped or not."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from dtm_zoo.corpus.tables import Table, column_name
 from dtm_zoo.corpus.utterance import Utterance, audio_at, bad_row
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+log = logging.getLogger(__name__)
 
 
 def _parsed(text: str) -> Any:
@@ -96,11 +98,16 @@ def read_manifest(path: Path, audio_root: Path | None = None) -> Iterator[Uttera
 
 
 def write_manifest(path: Path, utterances: Iterable[Utterance]) -> int:
-    """Write whole files as JSON lines, and count them."""
+    """Write whole files as JSON lines, and count them. Bad rows are reported and left out."""
     count = 0
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        for count, utterance in enumerate(utterances, 1):  # noqa: B007
-            row = {"id": utterance.id, "audio": utterance.clip().name}
-            row_with_labels = row | {"text": utterance.text, "speaker": utterance.speaker}
-            file.write(json.dumps(row_with_labels) + "\n")
+        for utterance in utterances:
+            try:
+                row = {"id": utterance.id, "audio": utterance.clip().name}
+            except InputError as error:
+                log.warning("skipped %s", error)
+                continue
+            labels = {"text": utterance.text, "speaker": utterance.speaker}
+            file.write(json.dumps(row | labels) + "\n")
+            count += 1
     return count

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from dtm_zoo.core.files import digest, printable
 from dtm_zoo.corpus.storage import is_local, locate
 from dtm_zoo.corpus.tables import column_name
-from dtm_zoo.corpus.times import TimeColumn, locate_speech, time_columns
+from dtm_zoo.corpus.times import TimeColumns, locate_speech, time_columns
 from dtm_zoo.corpus.utterance import Segment, Utterance, audio_at, bad_row, short_hash
 
 # The first name of each kind that a row fills is used.
@@ -38,7 +38,7 @@ class Columns(NamedTuple):
     text: list[str]
     speaker: list[str]
     label: list[str]
-    times: list[TimeColumn]
+    times: TimeColumns
     others: list[str]
 
 
@@ -51,7 +51,8 @@ def columns_of(keys: tuple[str, ...]) -> Columns:
         for kind in (AUDIO, ID, TEXT, SPEAKER, LABEL)
     ]
     times = time_columns(keys)
-    for key in [*(key for kind in known for key in kind), *(one.key for one in times)]:
+    timed = [[one.key for one in role] for role in times.values()]
+    for key in (key for kind in known + timed for key in kind):
         if names.count(column_name(key)) > 1:
             raise ValueError(f"two columns are named '{key}'")
     used = {*known[0], *(kind[0] for kind in known[1:4] if kind)}
@@ -99,7 +100,8 @@ def parse_json(text: str | bytes) -> Any:
 
 def _first(row: Mapping[str, Any], keys: list[str]) -> str | None:
     for key in keys:
-        value = row[key]
+        if type(value := row[key]) is str:
+            return value
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
             value = " ".join(value) or None
         if value is not None and isinstance(value, PLAIN):
@@ -128,6 +130,7 @@ def path_ids(written: str, segment: Segment = Segment()) -> tuple[str, str]:  # 
     return name.removesuffix(Path(name).suffix) + _part(segment), long_id + _part(segment)
 
 
+@lru_cache(64)  # The segments of a recording follow one another.
 def resolve(written: str, root: Path) -> Path:
     """The file that a manifest names."""
     if written.startswith("~") or URL.match(written):

@@ -28,6 +28,11 @@ class Shard:
     files: tuple[Path, ...] = ()
     """The files that hold its rows with their audio, as a tar does; none for a list of paths."""
 
+    @property
+    def file_name(self) -> str:
+        """Names it in a token dataset, which must hold no local path."""
+        return printable(self.files[0].name)
+
     def stamp(self) -> str:
         return short_hash(" ".join(map(file_stamp, self.files)))
 
@@ -43,11 +48,11 @@ class Shard:
         if not self.files:
             yield from self._guarded()
             return
-        name, stamp = printable(self.files[0].name), self.stamp()
+        name, stamp = self.file_name, self.stamp()
         for position, (row, following) in enumerate(pairwise(chain(self._guarded(), [None]))):
             assert row is not None
             inside = isinstance(row.audio, Clip) and isinstance(row.audio.source, bytes)
-            origin = Origin(name, stamp if inside else "", position, following is None)
+            origin = Origin(name, stamp if inside else "", position, following is None, row.id)
             yield replace(row, origin=origin)
 
 
@@ -63,8 +68,8 @@ class DistinctIds:
             return None
         return short if self._taken.add(short) else long if long != short else None
 
-    def repeated(self, name: str) -> Utterance:
-        return Utterance(name, InputError(f"{self._source}: '{name}' is listed more than once"))
+    def repeat_error(self, name: str) -> InputError:
+        return InputError(f"{self._source}: '{name}' is listed more than once")
 
     def check(self, row: Utterance) -> Utterance:
         """The row under its final id, or a bad row in its place."""
@@ -77,13 +82,13 @@ class DistinctIds:
         try:
             f"{row.id}{row.text}{row.speaker}{row.long_id}".encode()
             for name, value in row.columns.items():
-                f"{name}{value}".encode()
+                (name + value if type(value) is str else name).encode()
         except UnicodeError:
             place = f"{self._source}: row {row.id!a}"
             return self.check(bad_row(place, "the text is not UTF-8; save it as UTF-8"))
         claimed = self.claim(row.id, row.long_id)
         if claimed is None:
-            return self.check(self.repeated(row.id))
+            return self.check(Utterance(row.id, self.repeat_error(row.id)))
         return row if claimed == row.id else replace(row, id=claimed)
 
 

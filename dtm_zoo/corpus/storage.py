@@ -18,7 +18,7 @@ VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id")
 _THIS_PROCESS = uuid.uuid4().hex
 
 
-def locate(name: Any) -> Path:
+def locate(name: Any, **options: Any) -> Path:
     """A local path, or for a URL of fsspec an object that works like one."""
     text = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
     if "://" not in text or text.startswith("file://"):
@@ -27,7 +27,8 @@ def locate(name: Any) -> Path:
 
     try:
         # A cached listing would hide what was written since, by us or by others.
-        path = UPath(text) if text.startswith("http") else UPath(text, use_listings_cache=False)
+        options |= {} if text.startswith("http") else {"use_listings_cache": False}
+        path = UPath(text, **options)
         path.fs  # noqa: B018
     except (ImportError, ValueError) as error:
         missing = isinstance(error, ImportError) and text.startswith("s3")
@@ -125,8 +126,7 @@ def list_folder(folder: Path) -> tuple[list[str], list[str]]:
         with os.scandir(folder) as found:
             entries = [(entry.name, entry.is_dir()) for entry in found]
     else:
-        with explained(folder):
-            listed = cast(Any, folder).fs.ls(cast(Any, folder).path, detail=True)
+        listed = cast(Any, folder).fs.ls(cast(Any, folder).path, detail=True)
         entries = [(one["name"].rpartition("/")[2], one["type"] == "directory") for one in listed]
     files = sorted(name for name, is_folder in entries if name and not is_folder)
     return files, sorted(name for name, is_folder in entries if name and is_folder)

@@ -134,14 +134,15 @@ class Table:
             records = _loosely_quoted(lines, self.delimiter, width, raw="clientid" in self.names)
         for number, cells, fault in records:
             cells = [cell.strip() for cell in cells]
-            if any(cells[width:]):
-                fault = f"more cells than the header's {width}; quote cells with a separator"
-            cells = (cells + [""] * width)[:width]
+            if len(cells) != width:
+                if any(cells[width:]):
+                    fault = f"more cells than the header's {width}; quote cells with a separator"
+                cells = (cells + [""] * width)[:width]
             if fault or (any(cells) and not self._is_header(cells)):
                 yield number, cells, fault
 
     def _is_header(self, cells: list[str]) -> bool:
-        return all(column_name(cell) == name for cell, name in zip(cells, self.names, strict=True))
+        return column_name(cells[0]) == self.names[0] and [*map(column_name, cells)] == self.names
 
     def converters(self, columns: Collection[str]) -> dict[str, Callable[[str], Any]]:
         """For each of `columns` whose every cell is a number or a truth value, its parser."""

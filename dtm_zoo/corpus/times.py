@@ -21,17 +21,19 @@ PRECUT_SLACK_SECONDS = 0.15
 
 class TimeColumn(NamedTuple):
     key: str
-    role: str
-    """start, end, duration or channel."""
     unit: str = "s"
 
 
-def time_columns(keys: Sequence[str]) -> list[TimeColumn]:
-    names, found = {column_name(key): key for key in keys}, []
+TimeColumns = dict[str, list[TimeColumn]]
+"""By their role: start, end, duration or channel."""
+
+
+def time_columns(keys: Sequence[str]) -> TimeColumns:
+    names, found = {column_name(key): key for key in keys}, TimeColumns()
     for name, key in names.items():
         match = TIME_NAME.fullmatch(name)
         if name in CHANNEL:
-            found.append(TimeColumn(key, "channel"))
+            found.setdefault("channel", []).append(TimeColumn(key))
         elif match and not (match["s"] == "s" and not re.search(r"[\W_]s\W?$", key.lower())):
             role = next(role for role in ("start", "end", "duration") if match[role])
             unit = next((unit for unit in ("ms", "samples", "unknown") if match[unit]), "s")
@@ -39,7 +41,7 @@ def time_columns(keys: Sequence[str]) -> list[TimeColumn]:
                 role = "end"
             if "stop" in names and name in ("start", "stop"):  # SpeechBrain counts samples.
                 unit = "speechbrain" if "wav" in names else "unknown"
-            found.append(TimeColumn(key, role, unit))
+            found.setdefault(role, []).append(TimeColumn(key, unit))
     return found
 
 
@@ -60,7 +62,11 @@ def _number(value: Any, column: TimeColumn) -> float:
             "or 'start_sample' and 'end_sample'"
         )
     try:
-        if isinstance(value, str) and re.fullmatch(r"(\d+:)?\d+:\d\d([.,]\d+)?", value):
+        if (
+            isinstance(value, str)
+            and ":" in value
+            and re.fullmatch(r"(\d+:)?\d+:\d\d([.,]\d+)?", value)
+        ):
             parts = value.replace(",", ".").split(":")
             return sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
         number = parse_number(value)
@@ -71,22 +77,28 @@ def _number(value: Any, column: TimeColumn) -> float:
     return number / 1000 if column.unit == "ms" else number
 
 
-def _one_time(
-    row: Mapping[str, Any], columns: Sequence[TimeColumn], role: str
-) -> tuple[float | None, str]:
+def _one_time(row: Mapping[str, Any], columns: Sequence[TimeColumn]) -> tuple[float | None, str]:
     """The time that the columns of one role agree on, and its unit. Seconds are preferred."""
-    given = [one for one in columns if one.role == role and row[one.key] is not None]
-    given = [one for one in given if one.unit in ("s", "ms")] or given
-    if not given:
+    if len(columns) > 1:
+        columns = [one for one in columns if row[one.key] is not None]
+        columns = [one for one in columns if one.unit in ("s", "ms")] or columns
+        values = [_number(row[one.key], one) for one in columns]
+        if values and max(values) - min(values) > 0.011:
+            raise ValueError(f"{' and '.join(repr(one.key) for one in columns)} disagree")
+    if not columns or (value := row[(column := columns[0]).key]) is None:
         return None, "s"
-    values = [_number(row[one.key], one) for one in given]
-    if max(values) - min(values) > 0.011:
-        raise ValueError(f"{' and '.join(repr(one.key) for one in given)} disagree")
-    return values[0], "s" if given[0].unit == "ms" else given[0].unit
+    return _number(value, column), "s" if column.unit == "ms" else column.unit
+
+
+def _one_channel(row: Mapping[str, Any], columns: Sequence[TimeColumn]) -> Any:
+    channels = {parse_channel(row[one.key]) for one in columns} - {None}
+    if len(channels) > 1:
+        raise ValueError("the row names two different channels")
+    return next(iter(channels), None)
 
 
 def locate_speech(
-    row: Mapping[str, Any], columns: Sequence[TimeColumn], embedded: bool
+    row: Mapping[str, Any], columns: TimeColumns, embedded: bool
 ) -> tuple[Segment, Trim | None]:
     """Where a row's speech lies. Empty cells are None. Times that make no sense raise ValueError.
 
@@ -96,21 +108,17 @@ def locate_speech(
         embedded: Whether the audio came with the row. Its times then often tell where in a
             longer recording it was cut from.
     """
-    channels = {
-        parse_channel(row[one.key])
-        for one in columns
-        if one.role == "channel" and row[one.key] is not None
-    } - {None}
-    if len(channels) > 1:
-        raise ValueError("the row names two different channels")
-    channel = next(iter(channels), None)
-    (start, start_unit), (end, unit) = (_one_time(row, columns, role) for role in ("start", "end"))
+    channel = _one_channel(row, columns["channel"]) if "channel" in columns else None
+    start, start_unit = _one_time(row, columns.get("start", ()))
+    end, unit = _one_time(row, columns.get("end", ()))
     if end is None:
-        in_seconds = [one for one in columns if start is not None or one.unit in ("s", "ms")]
-        duration, unit = _one_time(row, in_seconds, "duration")
+        durations = columns.get("duration", [])
+        if start is None:
+            durations = [one for one in durations if one.unit in ("s", "ms")]
+        duration, unit = _one_time(row, durations)
         if duration is None or (not duration and not start):
             return Segment(start or 0.0, None, start_unit != "s", channel), None
-        if not any(one.role == "start" for one in columns):
+        if "start" not in columns:
             # Alone, a duration is mostly the file's own, and rounded.
             return Segment(channel=channel), Trim(0.0, duration, 0.5 if duration % 1 else 1.0)
         end = (start or 0.0) + duration

@@ -5,15 +5,23 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import datasets
+import pyarrow as pa
 
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core import hub
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import natural_name
-from dtm_zoo.corpus import store
-from dtm_zoo.corpus.tokenizing import Summary, tokenize_variants
+from dtm_zoo.corpus.inspection import verify_dataset
+from dtm_zoo.corpus.storage import explained, is_local, locate
+from dtm_zoo.corpus.store import layout
+from dtm_zoo.corpus.store.card import write_card
+from dtm_zoo.corpus.store.columns import union
+from dtm_zoo.corpus.store.parts import checked_bytes, read_part, summarize
+from dtm_zoo.corpus.tokenizing import tokenize_variants
+from dtm_zoo.corpus.updating import Summary
 from dtm_zoo.tokens.sequence import Tokens
 from dtm_zoo.tokens.space import TokenSpace
 
@@ -30,9 +38,9 @@ def build_q1(
 
     `options` are those of `tokenize`. For q1 alone, load the codec with `codebooks=1`.
     """
-    out = Path(out_dir).expanduser()
-    taken = (out / store.INFO).is_file() or (
-        (out / store.CARD).is_file() and not store.configs(out)
+    out = locate(out_dir)
+    taken = (out / layout.INFO).is_file() or (
+        (out / layout.CARD).is_file() and not layout.configs(out)
     )
     if taken:
         raise InputError(f"{out}: holds something other than a q1 dataset; use a new folder")
@@ -41,22 +49,34 @@ def build_q1(
         for name in selectors
         for rate in rates
     }
-    summary = tokenize_variants(source, variants, codec, **options)
-    if store.configs(out):
-        store.write_card(out)
-    return summary
+    try:
+        return tokenize_variants(source, variants, codec, **options)
+    finally:
+        if layout.configs(out):
+            write_card(out)
 
 
-def _folder(source: str | os.PathLike[str], **hub_options: Any) -> Path:
-    folder = Path(source).expanduser()
-    if folder.is_dir():
+def _folder(source: str | os.PathLike[str], streaming: bool, **hub_options: Any) -> Path:
+    folder = locate(source)
+    if not is_local(folder) or folder.is_dir():
         return folder
-    return hub.download(str(source), "dataset", store.PUBLISHED, **hub_options)
+    if streaming and hub.is_repo_id(str(source)):
+        revision = quote(hub_options.get("revision") or "main", safe="")
+        return locate(f"hf://datasets/{source}@{revision}", token=hub_options.get("token"))
+    return hub.download(str(source), "dataset", layout.PUBLISHED, **hub_options)
+
+
+def _stream(paths: list[Path], schema: pa.Schema) -> Iterator[dict[str, Any]]:
+    for path in paths:
+        table = read_part(path)
+        shared = pa.schema(schema.field(name) for name in table.column_names)
+        for batch in table.cast(shared).to_batches(64):
+            yield from batch.to_pylist()
 
 
 def list_configs(source: str | os.PathLike[str], **hub_options: Any) -> list[str]:
     """Those of a q1 dataset; a plain token dataset has none."""
-    return store.configs(_folder(source, **hub_options))
+    return layout.configs(_folder(source, False, **hub_options))
 
 
 def load_tokens(
@@ -65,33 +85,63 @@ def load_tokens(
     *,
     config: str | None = None,
     codec: Codec | None = None,
+    streaming: bool = False,
     **hub_options: Any,
-) -> datasets.Dataset:
-    """One split of a `tokenize` output or a Hub dataset: by default the only one, or `train`.
+) -> Any:
+    """Open one split of a token dataset. Each file is checked before its rows are used.
 
-    With `codec`, tokens that another model made are refused.
+    Args:
+        source: A `tokenize` output, as a folder or a URL, or a Hub id.
+        split: By default the only one, or `train`.
+        config: Which dataset of a q1 collection.
+        codec: If given, tokens that another model made are refused.
+        streaming: Read the files one at a time as the rows are wanted, and cache nothing.
+        **hub_options: Those of `snapshot_download`, such as `revision` and `token`.
+
+    Returns:
+        A `datasets.Dataset`; with `streaming`, an `IterableDataset` with a shard for each file.
+
+    Raises:
+        InputError: If there is no such dataset or split, or a file is damaged or missing.
+
+    Example:
+        >>> wave = codec.decode(next(iter_tokens(load_tokens("tokens", codec=codec))))
     """
-    folder = _folder(source, **hub_options)
-    names = store.configs(folder)
-    if (names or config) and config not in names:
-        raise InputError(f"{source}: name one of its configs: {', '.join(names) or 'it has none'}")
-    folder /= config or ""
-    info, present = store.read_info(folder), store.splits(folder)
-    if codec is not None:
-        codec.check_space(info.space, source, info.model)
-    name = store.split_name(split or (present[0] if len(present) == 1 else "train"))
-    if name not in present:
-        raise InputError(f"{source}: has no split '{name}', only: {', '.join(present) or 'none'}")
-    files = [glob.escape(str(path.absolute())) for path in store.parts(folder, name)]
-    dataset = datasets.Dataset.from_parquet(files, split=datasets.NamedSplit(name))
+    folder = _folder(source, streaming, **hub_options)
+    with explained(source):
+        names = layout.configs(folder)
+        if (names or config) and config not in names:
+            choices = ", ".join(names) or "it has none"
+            raise InputError(f"{source}: name one of its configs: {choices}")
+        folder = folder / config if config else folder
+        info, present = layout.read_info(folder), layout.splits(folder)
+        if codec is not None:
+            codec.check_space(info.space, source, info.model)
+        name = layout.split_name(split or (present[0] if len(present) == 1 else "train"))
+        if not (paths := layout.listed_parts(folder, name)):
+            raise InputError(
+                f"{source}: has no split '{name}', only: {', '.join(present) or 'none'}"
+            )
+    schema = union(summarize(path).schema for path in paths)
+    features = datasets.Features.from_arrow_schema(schema)
+    options: dict[str, Any] = {"features": features, "split": datasets.NamedSplit(name)}
+    if streaming:
+        dataset = datasets.IterableDataset.from_generator(
+            _stream, gen_kwargs={"paths": paths, "schema": schema}, **options
+        )
+    else:
+        for path in paths:
+            checked_bytes(path)
+        files = [glob.escape(str(path.absolute())) for path in paths]
+        dataset = datasets.Dataset.from_parquet(files, **options)
     dataset.info.description = info.model_dump_json()
     return dataset
 
 
-def _info(dataset: datasets.Dataset) -> store.DatasetInfo:
+def _info(dataset: datasets.Dataset) -> layout.DatasetInfo:
     if not dataset.info.description.startswith("{"):
         raise InputError("the dataset does not record its token space; open it with load_tokens")
-    return store.DatasetInfo.model_validate_json(dataset.info.description)
+    return layout.DatasetInfo.model_validate_json(dataset.info.description)
 
 
 def token_space(dataset: datasets.Dataset) -> TokenSpace:
@@ -105,7 +155,11 @@ def token_model(dataset: datasets.Dataset) -> str:
 
 
 def iter_tokens(dataset: datasets.Dataset) -> Iterator[Tokens]:
-    """The rows of a dataset from `load_tokens`, ready for `codec.decode`."""
+    """The rows of a dataset from `load_tokens`, streamed or not, ready for `codec.decode`.
+
+    Example:
+        >>> seconds = sum(tokens.seconds for tokens in iter_tokens(load_tokens("tokens")))
+    """
     space = token_space(dataset)
     for row in dataset:
         yield Tokens(row["codes"], row["durations"], row["num_samples"], space=space)
@@ -114,15 +168,30 @@ def iter_tokens(dataset: datasets.Dataset) -> Iterator[Tokens]:
 def publish_tokens(
     folder: str | os.PathLike[str], repo_id: str, *, private: bool = True, token: str | None = None
 ) -> str:
-    """Upload rows, settings and card, never the error logs, and return the commit's URL."""
-    if not store.configs(Path(folder)):
-        store.read_info(Path(folder))
+    """Upload a token dataset's rows, settings and card, but never its error logs.
+
+    Args:
+        folder: A local `tokenize` output.
+        repo_id: The dataset on the Hub, as `org/name`.
+        private: Whether it must be private.
+        token: A Hub token, if not the stored one.
+
+    Returns:
+        The commit's URL.
+
+    Raises:
+        InputError: If the dataset is not whole, or the upload fails.
+
+    Example:
+        >>> publish_tokens("tokens", "org/speech-tokens")
+    """
+    verify_dataset(folder)
     return hub.upload(
         Path(folder),
         repo_id,
         "dataset",
-        store.PUBLISHED,
+        layout.PUBLISHED,
         private=private,
         token=token,
-        replace="*data/*/part-*.parquet",
+        replace=["*data/*/part-*.parquet", f"*data/*/{layout.LISTING}"],
     )

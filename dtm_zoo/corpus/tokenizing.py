@@ -1,140 +1,112 @@
-"""Tokenize a corpus into a token dataset; the same call resumes."""
+"""Tokenize a corpus into a token dataset; the same call resumes, and follows the corpus."""
 
 import itertools
-import json
-import logging
 import os
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from dtm_zoo.audio import Clip, Wave, read_if_short, stream_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import digest
-from dtm_zoo.corpus import store
-from dtm_zoo.corpus.diskmap import DiskMap
-from dtm_zoo.corpus.prefetch import prefetched
-from dtm_zoo.corpus.sources import read_source
+from dtm_zoo.corpus.encoding import CorpusEncoder, stored_as
+from dtm_zoo.corpus.shards import Shard, SourceOptions, read_shards
+from dtm_zoo.corpus.sources import open_source, source_name
+from dtm_zoo.corpus.storage import explained, is_local, locate
+from dtm_zoo.corpus.store import layout
+from dtm_zoo.corpus.store.opening import held_info, record_source, sole_job
+from dtm_zoo.corpus.store.parts import Entry
+from dtm_zoo.corpus.store.writer import SplitWriter, job_of
+from dtm_zoo.corpus.updating import Engine, Summary, Update
 from dtm_zoo.corpus.utterance import Utterance
-from dtm_zoo.tokens.sequence import Tokens
 
-PRELOAD_SECONDS = 60
-"""Longer audio is not decoded ahead: the codec streams it."""
-WINDOW = 32
-"""Utterances that are decoded ahead, and then batched by length."""
-BATCH_SECONDS = 300
-PART_SECONDS, PART_TOKENS = 60, 4_000_000
-"""A file is written this often at least, which bounds memory and what a kill can lose."""
-log = logging.getLogger(__name__)
+ENGINES = ("plain", "ray")
+ROWS_TRIED = 1000
+"""In a source at a new place, so many rows are compared with stored ones of any id."""
 
 
-@dataclass
-class Summary:
-    """What one process did."""
-
-    written: int = 0
-    already_done: int = 0
-    failed: int = 0
-    audio_seconds: float = 0.0
-    wall_seconds: float = 0.0
-
-
-def source_digest(source: Any) -> str:
-    """Tells sources apart without recording a local path."""
+def _place(source: Any) -> str:
+    """Where a source lies, without revealing a local path. An object lies nowhere."""
     if not isinstance(source, str | os.PathLike):
-        name = getattr(source, "_fingerprint", None) or repr(source)
-    elif (path := Path(source).expanduser()).exists():
-        name = str(path.resolve())
-    else:
-        name = str(source)
-    return digest(name)
+        return ""
+    path = locate(source)
+    return digest(str(path.resolve() if is_local(path) and path.exists() else source))
 
 
-def _preload(utterance: Utterance, sample_rate: int) -> Wave | Clip:
-    clip = utterance.clip()
-    wave = read_if_short(stream_audio(clip, sample_rate), PRELOAD_SECONDS * sample_rate)
-    return clip if wave is None else wave
+def _refuse_another_source(writer: SplitWriter, rows: Iterator[Utterance]) -> None:
+    """A corpus that has moved has some of the stored audio. Any other would replace the split."""
+    index, rate = writer.index, writer.info.space.sample_rate
+    for number, utterance in enumerate(rows):
+        known = index.fingerprints("id", utterance.id)
+        with suppress(InputError):
+            if known or number < ROWS_TRIED:
+                fingerprint = utterance.fingerprint()
+                if index.find("fingerprint", fingerprint, 1) or stored_as(
+                    utterance, fingerprint, known, rate
+                ):
+                    return
+    raise InputError(
+        f"{writer.folder}: its split '{writer.split}' came from another source: this one has none "
+        "of its rows. Name a new --split, or replace them with --prune"
+    )
 
 
-def _batches(waves: dict[int, Wave], limit: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    samples = 0
-    for index in sorted(waves, key=lambda index: len(waves[index])):
-        if batch and samples + len(waves[index]) > limit:
-            yield batch
-            batch, samples = [], 0
-        batch.append(index)
-        samples += len(waves[index])
-    if batch:
-        yield batch
+def _open_writer(
+    folder: Path, info: layout.DatasetInfo, job: tuple[int, int], rows_per_file: int
+) -> tuple[SplitWriter, bool]:
+    """The writer, and whether its rows are known to come from the source's present place."""
+    held, writer = held_info(folder, info), SplitWriter(folder, info, job, rows_per_file)
+    place = info.sources[writer.split]
+    same = held and place and held.sources.get(writer.split) == place
+    return writer, not len(writer.index) or bool(same and not writer.index.has_format_1)
 
 
-def _encode_window(
-    codec: Codec, audios: dict[int, Wave | Clip], variants: Sequence[dict[str, Any]]
-) -> Iterator[tuple[int, list[Tokens] | InputError]]:
-    rate = codec.sample_rate
-    waves = {i: a for i, a in audios.items() if not isinstance(a, Clip) and len(variants) == 1}
-    for batch in _batches(waves, BATCH_SECONDS * rate):
-        encoded = codec.encode([waves[index] for index in batch], rate, **variants[0])
-        yield from ((index, [tokens]) for index, tokens in zip(batch, encoded, strict=True))
-    for index in audios.keys() - waves.keys():
-        try:
-            yield index, codec.encode_variants(audios[index], rate, variants)
-        except InputError as error:
-            yield index, error
+def _finish(update: Update, others: Sequence[Shard] | None, prune: bool | None) -> None:
+    """Close every dataset, and raise if one still differs from what a fresh run would make.
+
+    `others` are the shards of other array jobs, or None if the jobs divide the rows.
+    """
+    first, failed, refusals = update.writers[0], update.summary.failed, []
+    index, count = first.job
+    theirs = {shard.file_name for shard in others or ()}
+
+    def owns(entry: Entry) -> bool:
+        ours = job_of(entry.id, count) == index if others is None else entry.shard not in theirs
+        return ours and prune is not False
+
+    update.save_errors(first.folder, first.split, first.job)
+    for writer in update.writers:
+        if count > 1:
+            if left := writer.finish_job(failed, owns):
+                advice = "when all jobs have ended, run the command once without --shard"
+                refusals.append(
+                    UnsettledError(f"{writer.folder}: {left}; {advice}", update.summary)
+                )
+        elif (vanished := writer.finish(failed, bool(prune))) and prune is None:
+            refusals.append(
+                UnsettledError(
+                    f"{writer.folder}: {len(vanished)} of its rows, such as '{vanished[0]}', are "
+                    "no longer in the source or can no longer be read. All others are up to date. "
+                    "Delete them with --prune, or keep them with --keep",
+                    update.summary,
+                )
+            )
+        elif prune:
+            update.summary.removed = len(vanished)
+    if refusals:
+        raise refusals[0]
 
 
-def encode_corpus(
-    codec: Codec, utterances: Iterable[Utterance], variants: Sequence[dict[str, Any]], jobs: int
-) -> Iterator[tuple[Utterance, list[Tokens] | InputError]]:
-    """Each utterance's tokens in each variant, or its fault, in order. Decoding runs ahead."""
-    loaded = prefetched(lambda one: _preload(one, codec.sample_rate), utterances, jobs, WINDOW)
-    while window := list(itertools.islice(loaded, WINDOW)):
-        results: dict[int, list[Tokens] | InputError] = {}
-        audios = {}
-        for index, (_, future) in enumerate(window):
-            try:
-                audios[index] = future.result()
-            except InputError as error:
-                results[index] = error
-        results.update(_encode_window(codec, audios, variants))
-        yield from ((utterance, results[index]) for index, (utterance, _) in enumerate(window))
+class UnsettledError(InputError):
+    """The run did its work, but the dataset still holds rows that a fresh run would not make."""
 
-
-class _SplitWriter:
-    """One dataset being filled: what it has already, and the rows that await the next file."""
-
-    def __init__(self, writer: store.PartWriter, split: str, rows_per_file: int) -> None:
-        self.writer, self.rows_per_file = writer, rows_per_file
-        self.keys, self.ids = DiskMap(), DiskMap()
-        for key, stored_id in store.stored(writer.folder, split):
-            self.keys.add(key)
-            self.ids.add(stored_id)
-        self.rows: list[tuple[Utterance, Tokens]] = []
-        self.tokens, self.saved = 0, time.monotonic()
-
-    def add(self, utterance: Utterance, tokens: Tokens) -> None:
-        if utterance.key in self.keys:
-            return
-        # A file that was added since may want an id that an earlier run gave out.
-        name = utterance.key if utterance.id in self.ids else utterance.id
-        self.rows.append((replace(utterance, id=name, audio=Clip(b"")), tokens))
-        self.tokens += len(tokens)
-        due = time.monotonic() - self.saved > PART_SECONDS
-        if due or len(self.rows) >= self.rows_per_file or self.tokens >= PART_TOKENS:
-            self.flush()
-
-    def flush(self) -> None:
-        self.writer.write(self.rows)
-        self.rows, self.tokens, self.saved = [], 0, time.monotonic()
+    def __init__(self, message: str, summary: Summary) -> None:
+        super().__init__(message)
+        self.summary = summary
 
 
 def tokenize_variants(
@@ -143,60 +115,79 @@ def tokenize_variants(
     codec: Codec,
     *,
     split: str = "train",
+    max_seconds: float | None = None,
+    prune: bool | None = None,
     shard: tuple[int, int] = (0, 1),
+    engine: str = "plain",
+    workers: int | None = None,
+    device: str = "auto",
     jobs: int = 1,
     rows_per_file: int = 5000,
-    audio_root: Path | None = None,
+    audio_root: Path | str | None = None,
     allow_pipes: bool = False,
 ) -> Summary:
     """Fill one dataset for each set of `encode` options. The first one gets the error log."""
-    split, summary, started = store.split_name(split), Summary(), time.monotonic()
+    split, started = layout.split_name(split), time.monotonic()
     if not 0 <= shard[0] < shard[1]:
         raise InputError(f"there is no shard {shard[0]}/{shard[1]}: i/n counts i from 0 to n - 1")
+    if engine not in ENGINES:
+        raise InputError(f"the engine is '{engine}'; it must be {' or '.join(ENGINES)}")
+    if max_seconds is not None and not 1 <= max_seconds < np.inf:
+        raise InputError(f"max_seconds is {max_seconds:g}; it must be at least 1")
     # A bad source or a bad option fails before anything is written.
-    rows = read_source(source, audio_root=audio_root, allow_pipes=allow_pipes)
-    utterances = itertools.chain([next(rows)], rows)
-    options = list(variants.values())
-    codec.encode_variants(np.zeros(codec.sample_rate // 4, np.float32), codec.sample_rate, options)
+    options = SourceOptions(locate(audio_root) if audio_root else None, allow_pipes)
+    shards, name = open_source(source, options), source_name(source)
+    rows = read_shards(shards, name)
+    rows = itertools.chain([next(rows)], rows)
+    encoder = CorpusEncoder(codec, list(variants.values()), max_seconds, jobs)
+    silence = np.zeros(codec.sample_rate // 4, np.float32)
+    codec.encode_variants(silence, codec.sample_rate, encoder.variants)
 
     with ExitStack() as stack:
-        outputs = []
-        for out, variant in variants.items():
-            info = store.DatasetInfo(
+        writers, cut = [], {"max_seconds": max_seconds} if max_seconds else {}
+        for folder, variant in variants.items():
+            if not is_local(folder):
+                stack.enter_context(explained(folder))
+            settings = {"token_rate": None} | codec.settings | variant | cut
+            info = layout.DatasetInfo(
                 model=codec.name,
                 space=codec.space,
-                settings={"token_rate": None} | codec.settings | variant,
-                sources={split: source_digest(source)},
+                settings=settings,
+                sources={split: _place(source)},
             )
-            writer = stack.enter_context(store.open_writer(out, info, shard))
-            outputs.append(_SplitWriter(writer, split, rows_per_file))
-        errors = next(iter(variants)) / "errors" / f"{split}-{shard[0]}-of-{shard[1]}.jsonl"
-        errors.unlink(missing_ok=True)
+            stack.enter_context(sole_job(folder, split, shard))
+            writer, is_same_source = _open_writer(folder, info, shard, rows_per_file)
+            if not is_same_source and not prune:
+                _refuse_another_source(writer, read_shards(shards, name))
+            writers.append(writer)
 
-        def is_due(utterance: Utterance) -> bool:
-            if zlib.crc32(utterance.key.encode(errors="replace")) % shard[1] != shard[0]:
-                return False
-            done = all(utterance.key in output.keys for output in outputs)
-            summary.already_done += done
-            return not done
+        run: Engine = encoder.run
+        actors = 1
+        if engine == "ray":
+            from dtm_zoo.corpus.cluster import ray_engine
 
-        results = encode_corpus(codec, filter(is_due, utterances), options, jobs)
-        for utterance, result in tqdm(results, unit=" files", disable=None):
-            if isinstance(result, InputError):
-                summary.failed += 1
-                log.warning("skipped %s", result)
-                errors.parent.mkdir(exist_ok=True)
-                with errors.open("a", encoding="utf-8") as file:
-                    file.write(json.dumps({"id": utterance.id, "error": str(result)}) + "\n")
-                continue
-            summary.written += 1
-            summary.audio_seconds += result[0].seconds
-            for output, tokens in zip(outputs, result, strict=True):
-                output.add(utterance, tokens)
-        for output in outputs:
-            output.flush()
-    summary.wall_seconds = time.monotonic() - started
-    return summary
+            before = time.monotonic()
+            run, actors = stack.enter_context(ray_engine(encoder, workers, device))
+            started += time.monotonic() - before
+        for writer in writers:
+            record_source(writer.folder, writer.info)
+            writer.start()
+
+        update, others = Update(writers, run, name), None
+        # With too few shards, some would idle. Format 1 does not say where a row came from.
+        enough = len(shards) >= (shard[1] if shard[1] > 1 else actors)
+        is_old = any(writer.index.has_format_1 for writer in writers)
+        if enough and all(one.files for one in shards) and not is_old:
+            for writer in writers:
+                writer.divides = "shards"
+            others = [one for n, one in enumerate(shards) if n % shard[1] != shard[0]]
+            update.by_shards(shards[shard[0] :: shard[1]])
+        else:
+            update.by_rows(row for row in rows if job_of(row.id, shard[1]) == shard[0])
+        update.summary.wall_seconds = time.monotonic() - started
+        _finish(update, others, prune)
+    update.summary.wall_seconds = time.monotonic() - started
+    return update.summary
 
 
 def tokenize(
@@ -207,9 +198,30 @@ def tokenize(
     token_rate: float | None = None,
     **options: Any,
 ) -> Summary:
-    """Add what `out_dir` lacks of `source`. Bad files are skipped, and listed in `errors/`.
+    """Bring one split of a token dataset up to date with a corpus.
 
-    `options` are those of `tokenize_variants`.
+    New and changed rows are encoded, and the others stay. Bad rows are skipped, and listed in
+    `errors/`.
+
+    Args:
+        source: Anything that `read_source` takes.
+        out_dir: A folder or a URL; new, empty, or a token dataset of the same settings.
+        codec: The model.
+        token_rate: Exactly this many tokens a second, in place of the model's threshold.
+        **options: `split`; `max_seconds`, to cut longer recordings at pauses; `prune`, True to
+            delete stored rows that the source has lost and False to keep them; `shard=(i, n)`,
+            for one of n array jobs; `engine="ray"`, with its `workers` and their `device`;
+            `jobs`, the threads that decode; `rows_per_file`; and `read_source`'s options.
+
+    Returns:
+        The counts of this call.
+
+    Raises:
+        InputError: If the source cannot be read, or the split came from another source or other
+            settings. Also, once the work is done, if rows have vanished and `prune` is not given.
+
+    Example:
+        >>> tokenize("shards/*.tar", "tokens", load("vfr-ple-small"), max_seconds=30).written
     """
     variant = {} if token_rate is None else {"token_rate": token_rate}
-    return tokenize_variants(source, {Path(out_dir).expanduser(): variant}, codec, **options)
+    return tokenize_variants(source, {locate(out_dir): variant}, codec, **options)

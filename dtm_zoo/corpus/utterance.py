@@ -39,6 +39,8 @@ class Origin(NamedTuple):
     stamp: str = ""
     position: int = 0
     last: bool = False
+    short_id: str = ""
+    """The id that the shard gave it, before any was found to be taken."""
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,6 @@ class Utterance:
     """The Arrow types of those columns, where the source states them."""
     trim: Trim | None = None
     origin: Origin = Origin()  # noqa: RUF009
-
-    @property
-    def key(self) -> str:
-        return self.long_id or self.id
 
     def _untrimmed(self) -> Clip:
         if isinstance(self.audio, InputError):
