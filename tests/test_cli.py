@@ -104,6 +104,11 @@ def test_info_takes_options():
     assert "fixed rate" in refused("info", "ffr-small:token_rate=40")
 
 
+def test_info_describes_a_token_dataset(tmp_path):
+    cli("tokenize", SAMPLE, tmp_path)
+    assert "split train: 1 utterances" in cli("info", tmp_path).out
+
+
 def test_bad_token_files_get_one_line(tmp_path, packed, fixed_codec):
     data, bad, out = packed.read_bytes(), tmp_path / "bad.dtm", tmp_path / "out.wav"
     for content, cause in [

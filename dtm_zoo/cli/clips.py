@@ -208,9 +208,17 @@ def _model_facts(model: str) -> dict[str, object]:
 
 
 @app.command()
-def info(target: Annotated[str, Argument(help="A .dtm file or a model.")]) -> None:
-    """Describe a .dtm file or a model."""
-    path = Path(target)
+def info(target: Annotated[str, Argument(help="A .dtm file, a model or a token dataset.")]) -> None:
+    """Describe a .dtm file, a model or a token dataset."""
+    path = Path(target).expanduser()
+    # A bundled name wins over a folder of that name, as it does in `load`.
+    holds_tokens = any(path.glob("dtm-zoo.json")) or any(path.glob("*/dtm-zoo.json"))
+    is_model = catalog.is_bundled(target) or (path / catalog.CONFIG).is_file()
+    if "://" in target or (holds_tokens and not is_model):
+        from dtm_zoo.corpus.inspection import describe_dataset
+
+        print(describe_dataset(target))
+        return
     is_file = path.is_file() or path.suffix.lower() == ".dtm"
     for name, value in (_file_facts(path) if is_file else _model_facts(target)).items():
         print(f"{name}: {value}")
