@@ -237,6 +237,7 @@ def test_hub_datasets_of_every_layout(tmp_path, fixed_codec):
         "folder/train/a.flac": flac(0, 500),
         "folder/train/metadata.csv": b"file_name,transcription\na.flac,folder\n",
         "folder/test/b.flac": flac(0, 600),
+        "folder/test/b.lab": b"beside",
         "script/script.py": b"raise SystemExit",
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -262,7 +263,7 @@ def test_hub_datasets_of_every_layout(tmp_path, fixed_codec):
         [["x", "en/train", 200]],
         [["x", "fr/test", 400]],
         [["a", "folder", 500]],
-        [["b", None, 600]],
+        [["b", "beside", 600]],
     ]
     assert streamed == ["web"]
     assert "name one of its splits" in splits

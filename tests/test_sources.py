@@ -93,6 +93,7 @@ MANIFESTS = {
     "nemo.json": "\n\n".join(map(json.dumps, NEMO)).encode(),
     "list.json": json.dumps(NEMO, indent=1).encode(),
     "clean.csv.gz": gzip.compress(CLEAN.encode("utf-16")),
+    "list.jsonl": json.dumps(NEMO, indent=1).encode(),
     "nemo.jsonl.gz": gzip.compress("\n".join(map(json.dumps, NEMO)).encode()),
     "speechbrain.json": json.dumps(
         {
@@ -278,7 +279,7 @@ def test_a_tsv_tells_a_quoted_line_break_from_stray_quotes(tmp_path):
 
 def test_a_tables_other_columns_get_the_type_that_all_their_cells_have(tmp_path):
     (tmp_path / "m.csv").write_text(
-        "audio;Take;MOS;zip;title;ok\na.wav;1;3;01234;1.10;TRUE\nb.wav;;3,5;12345;two;false\n"
+        "audio;Take;MOS;zip;title;ok\na.wav;1;3;01234;1.10;TRUE\nb.wav;NA;3,5;12345;two;false\n"
     )
     first, second = (row.columns for row in read_source(tmp_path / "m.csv"))
     assert repr(first) == repr({"Take": 1, "MOS": 3.0, "zip": "01234", "title": "1.10", "ok": True})

@@ -29,6 +29,7 @@ AUDIO_SUFFIXES = frozenset(
     for suffix in group.split()
 )
 TIMIT_SENTENCE = re.compile(r"s[aix]\d+", re.IGNORECASE)
+SIDECARS = (".lab", ".txt", ".json")
 METADATA = re.compile(r"(?i)metadata\.(parquet|(csv|tsv|jsonl)(\.gz)?)")
 
 
@@ -111,6 +112,8 @@ def _read_file(
             row = sidecar_row(sidecar.read_bytes(), str(sidecar))
     except InputError as error:
         return Utterance(short_id, error)
+    if text:  # A recogniser's list of segments adds nothing to a transcript of the whole.
+        row.pop("segments", None)
     found = row_utterance(row, str(sidecar), audio=path)
     text, speaker = text or found.text, speaker or found.speaker
     return replace(found, id=corpus_id or short_id, text=text, speaker=speaker, long_id=long_id)
@@ -171,10 +174,12 @@ def read_folder(root: Path) -> Iterator[Utterance]:
 
 
 def read_files(paths: Sequence[Path]) -> Iterator[Utterance]:
-    """Some of a folder's files, as if they were all that it holds."""
+    """Some of a folder's audio and metadata files, with the transcripts that lie beside them."""
     tree: dict[Path, list[str]] = {}
     for path in sorted(paths, key=lambda path: (path.parent.parts, path.name)):
         tree.setdefault(path.parent, []).append(path.name)
+    for folder, names in tree.items():
+        names += [name for name in list_folder(folder)[0] if name.lower().endswith(SIDECARS)]
     root = paths[0].parent
     while any(folder.parts[: len(root.parts)] != root.parts for folder in tree):
         root = root.parent

@@ -10,7 +10,7 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import atomic
 from dtm_zoo.corpus.rows import AUDIO, WANTED, columns_of, parse_json, row_utterance
 from dtm_zoo.corpus.storage import first_line, format_suffix, text_lines
-from dtm_zoo.corpus.tables import Table, column_name
+from dtm_zoo.corpus.tables import MISSING, Table, column_name
 from dtm_zoo.corpus.utterance import Utterance, audio_at, bad_row
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -29,16 +29,17 @@ def json_rows(path: Path) -> Iterator[tuple[str, Any]]:
 
     The file is JSON lines, or one document: a list of rows, or SpeechBrain's rows by id.
     """
-    first = _parsed(first_line(path) or "{}")
+    line = first_line(path).strip()
+    first = _parsed(line or "{}")
     is_row = isinstance(first, dict) and not all(isinstance(v, dict) for v in first.values())
-    if not is_row and format_suffix(path) == ".json":
+    if not is_row and (format_suffix(path) == ".json" or line.startswith("[")):
         document = _parsed("".join(text_lines(path)))
         if isinstance(document, dict):
             document = [{"id": k} | v if isinstance(v, dict) else v for k, v in document.items()]
         if isinstance(document, list):
             yield from ((f"{path}: row {number}", row) for number, row in enumerate(document, 1))
             return
-        if not isinstance(first, dict):
+        if not isinstance(first, dict) and format_suffix(path) == ".json":
             cause = document if isinstance(document, ValueError) else "not a list or mapping"
             raise InputError(f"{path}: {cause}")
     name = str(path)
@@ -85,7 +86,7 @@ def _read_delimited(path: Path, root: Path) -> Iterator[Utterance]:
         others: Any = utterance.columns
         for key, convert in converters.items():  # Only now, so that times are read as written.
             if others.get(key) is not None:
-                others[key] = convert(others[key])
+                others[key] = None if others[key] in MISSING else convert(others[key])
         yield utterance
 
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 from dtm_zoo.core.errors import InputError, needs_extra
 from dtm_zoo.core.files import atomic, printable
 
-VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id")
+VERSION_KEYS = ("ETag", "etag", "md5Hash")
 """Where file systems of fsspec name a file's content."""
 _THIS_PROCESS = uuid.uuid4().hex
 
@@ -73,6 +73,8 @@ def file_stamp(path: Path) -> str:
             info = cast(Any, path).fs.info(cast(Any, path).path)
     except (OSError, ValueError):
         return f"{path} is missing"
+    if info.get("blob_id"):  # On the Hub, a path holds a commit, which other files change too.
+        return info["blob_id"]
     version = next((info[key] for key in VERSION_KEYS if info.get(key)), None)
     return f"{path} {info['size']} {version or unknown_stamp()}"
 

@@ -14,6 +14,8 @@ from dtm_zoo.corpus.storage import format_suffix, text_lines
 DELIMITERS = ("\t", ",", ";", "|")
 TITLE_LINES, MOST_LINES_A_CELL = 50, 1000
 Record = tuple[int, list[str], str | None]
+MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"])
+"""How programs write an empty cell in a column of numbers."""
 _SEPARATORS = re.compile(r"[\W_]+")
 csv.field_size_limit(1 << 24)
 
@@ -146,26 +148,24 @@ class Table:
 
     def converters(self, columns: Collection[str]) -> dict[str, Callable[[str], Any]]:
         """For each of `columns` whose every cell is a number or a truth value, its parser."""
-        point = "[.,]" if self.delimiter == ";" else r"\."
+        point = r"\." if self.delimiter == "," else "[.,]"
         whole = r"-?(0|[1-9]\d{0,17})"  # A leading zero marks a code, not a number.
-        real = rf"{whole}|-?(0|[1-9]\d*)?{point}\d+([eE][+-]?\d\d?)?|-?\d[eE][+-]\d\d?"
-        kinds: list[tuple[re.Pattern[str], Callable[[str], Any]]] = [
-            (re.compile(whole), int),
-            (re.compile(real), lambda text: float(text.replace(",", "."))),
-            (re.compile("(?i)true|false"), lambda text: text.lower() == "true"),
-        ]
-        possible = {self.header.index(name): kinds for name in columns}
+        fraction = rf"(?![1-9]\d{{0,2}},\d{{3}}$)-?(0|[1-9]\d*)?{point}\d+([eE][+-]?\d\d?)?"
+        kinds: dict[str, Callable[[str], Any]] = {
+            whole: int,
+            rf"{whole}|{fraction}|-?\d[eE][+-]\d\d?": lambda text: float(text.replace(",", ".")),
+            "(?i)true|false": lambda text: text.lower() == "true",
+        }
+        possible = {self.header.index(name): [*map(re.compile, kinds)] for name in columns}
+        filled = set()
         for _, cells, fault in self if possible else ():
-            for index, left in list(possible.items()):
-                if not fault and cells[index] and not left[0][0].fullmatch(cells[index]):
-                    possible[index] = [kind for kind in left if kind[0].fullmatch(cells[index])]
-                elif not fault and cells[index] and left is kinds:
-                    possible[index] = kinds[:2]
-                if not possible[index]:
-                    del possible[index]
-            if not possible:
+            for index, left in possible.items():
+                if left and not fault and (cell := cells[index]) not in MISSING:
+                    possible[index] = [kind for kind in left if kind.fullmatch(cell)]
+                    filled.add(index)
+            if not any(possible.values()):
                 break
-        return {self.header[index]: left[0][1] for index, left in possible.items()}
+        return {self.header[i]: kinds[possible[i][0].pattern] for i in filled if possible[i]}
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:

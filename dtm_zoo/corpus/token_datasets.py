@@ -36,7 +36,22 @@ def build_q1(
 ) -> Summary:
     """Fill one split of a config for each selector and rate, from one pass of the encoder.
 
-    `options` are those of `tokenize`. For q1 alone, load the codec with `codebooks=1`.
+    Args:
+        source: Anything that `read_source` takes.
+        out_dir: A folder or a URL. Each config is a token dataset in it, such as `ple-6.25`.
+        codec: A merging codec. For q1, the first codebook alone, load it with `codebooks=1`.
+        selectors: Their names.
+        rates: Tokens a second.
+        **options: Those of `tokenize`.
+
+    Returns:
+        The counts of this call.
+
+    Raises:
+        InputError: As `tokenize` does, or if `out_dir` holds something else.
+
+    Example:
+        >>> build_q1("corpus", "q1", load("mimi-merge:codebooks=1"), ["ple"], [6.25, 10])
     """
     out = locate(out_dir)
     taken = (out / layout.INFO).is_file() or (
@@ -75,7 +90,12 @@ def _stream(paths: list[Path], schema: pa.Schema) -> Iterator[dict[str, Any]]:
 
 
 def list_configs(source: str | os.PathLike[str], **hub_options: Any) -> list[str]:
-    """Those of a q1 dataset; a plain token dataset has none."""
+    """The configs of a q1 dataset, given as to `load_tokens`. A plain token dataset has none.
+
+    Example:
+        >>> list_configs("q1")
+        ['ple-10', 'ple-6.25']
+    """
     return layout.configs(_folder(source, False, **hub_options))
 
 
@@ -145,12 +165,24 @@ def _info(dataset: datasets.Dataset) -> layout.DatasetInfo:
 
 
 def token_space(dataset: datasets.Dataset) -> TokenSpace:
-    """The space of a dataset from `load_tokens`, also after `select`, `filter` or `shuffle`."""
+    """The space of a dataset from `load_tokens`, also after `select`, `filter` or `shuffle`.
+
+    Raises:
+        InputError: If the dataset was opened in another way.
+
+    Example:
+        >>> token_space(load_tokens("tokens")).frame_rate
+        100.0
+    """
     return _info(dataset).space
 
 
 def token_model(dataset: datasets.Dataset) -> str:
-    """The name of the codec that made it."""
+    """The name of the codec that made a dataset from `load_tokens`.
+
+    Example:
+        >>> codec = load(token_model(load_tokens("tokens")))
+    """
     return _info(dataset).model
 
 
