@@ -79,9 +79,9 @@ class Recognizer(nn.Module):
         """CTC nats for each character of `texts`, which are `spelled`."""
         scores = self(clips)
         targets = torch.tensor([1 + self.alphabet.index(c) for c in "".join(texts)])
-        lengths = [len(one) for one in scores], [len(text) for text in texts]
+        frames, letters = (torch.tensor([*map(len, parts)]) for parts in (scores, texts))
         padded = nn.utils.rnn.pad_sequence(scores)
-        total = F.ctc_loss(padded, targets, *lengths, reduction="sum", zero_infinity=True)
+        total = F.ctc_loss(padded, targets, frames, letters, reduction="sum", zero_infinity=True)
         return total / len(targets)
 
     @torch.no_grad()

@@ -72,12 +72,12 @@ def extend_embeddings(model: PreTrainedModel, vocabulary: SpeechVocabulary, code
     if held:
         raise InputError(f"the model was extended for {held}, not for {wanted}")
 
-    text_rows = min(vocabulary.offset, len(model.get_input_embeddings().weight))
-    size = max(len(vocabulary.tokenizer), len(model.get_input_embeddings().weight))
-    model.resize_token_embeddings(size, mean_resizing=False)
+    rows = len(model.get_input_embeddings().get_parameter("weight"))
+    text_rows, size = min(vocabulary.offset, rows), max(len(vocabulary.tokenizer), rows)
+    inputs = model.resize_token_embeddings(size, mean_resizing=False)
     new = slice(vocabulary.offset, vocabulary.marker_ids.stop)
     head = model.get_output_embeddings()
-    for table in {model.get_input_embeddings().weight, head.weight}:  # One table, if tied.
+    for table in {inputs.weight, head.weight}:  # One table, if tied.
         spread, mean = torch.std_mean(table[:text_rows].float(), 0)
         directions = _directions(vocabulary, codec, table.shape[1]).to(table.device)
         table[new] = mean + SPREAD * spread * directions

@@ -57,7 +57,7 @@ class SpeechLogitsProcessor(LogitsProcessor):
         """Some models have more logits than their tokenizer has ids."""
         return self._groups.take(ids, mode="clip")
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """[batch, steps] and [batch, ids] -> the scores, with -inf for what may not come next."""
         if scores.shape[1] < self._needed_logits:
             raise InputError(
