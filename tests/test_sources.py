@@ -220,6 +220,7 @@ def test_a_duration_alone_cuts_only_a_much_longer_file(tmp_path, speech):
     (tmp_path / "m.csv").write_text("\n".join(["id,audio,duration", *rows]))
     lengths = [len(row.read(RATE)) for row in read_source(tmp_path / "m.csv")]
     assert lengths == [20_000, 16_000, *[len(speech)] * 5]
+    assert [len(row.preload(RATE, 60)) for row in read_source(tmp_path / "m.csv")] == lengths
 
 
 def test_a_named_channel_is_the_one_that_is_read(tmp_path, speech):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtm_zoo.audio import Clip, Wave, read_if_short, stream_audio
+from dtm_zoo.audio import Clip, Wave, stream_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus.cutting import cut_at_pauses
@@ -111,12 +111,10 @@ class CorpusEncoder:
             result.stored_as = stored_as(utterance, result.fingerprint, task.known, rate)
             if result.stored_as:
                 return result, None
-            clip, seconds = utterance.clip(), min(PRELOAD_SECONDS, self.max_seconds or np.inf)
-            wave = read_if_short(stream_audio(clip, rate), int(seconds * rate))
+            return result, utterance.preload(rate, min(PRELOAD_SECONDS, self.max_seconds or np.inf))
         except InputError as error:
             result.error = error
             return result, None
-        return result, clip if wave is None else wave
 
     def _encode(self, audios: Sequence[Wave | Clip]) -> list[list[Piece]]:
         """For each clip, its tokens in each variant."""

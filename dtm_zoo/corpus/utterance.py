@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtm_zoo.audio import Clip, Wave, read_audio, stream_audio
+from dtm_zoo.audio import Clip, Wave, read_audio, read_if_short, stream_audio
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus.storage import explained, file_stamp, is_local, unknown_stamp
 
@@ -30,6 +30,10 @@ class Trim(NamedTuple):
     start: float
     end: float
     slack: float
+
+    @property
+    def longest_uncut(self) -> float:
+        return self.end - self.start + self.slack
 
 
 class Origin(NamedTuple):
@@ -134,9 +138,20 @@ class Utterance:
     def clip(self) -> Clip:
         """The audio as a file or bytes, with its times. A bad row raises its InputError."""
         clip, trim = self._untrimmed(), self.trim
-        if trim and _lasts_beyond(clip, trim.end - trim.start + trim.slack):
+        if trim and _lasts_beyond(clip, trim.longest_uncut):
             return replace(clip, start=trim.start, end=trim.end)
         return clip
+
+    def preload(self, sample_rate: int, most_seconds: float) -> Wave | Clip:
+        """The samples; or, if they last longer than `most_seconds`, the clip to stream."""
+        if self.trim:  # Most recordings need no trimming, which decoding them shows for free.
+            limit = int(min(most_seconds, self.trim.longest_uncut - 0.01) * sample_rate)
+            wave = read_if_short(stream_audio(self._untrimmed(), sample_rate), limit)
+            if wave is not None:
+                return wave
+        clip = self.clip()
+        wave = read_if_short(stream_audio(clip, sample_rate), int(most_seconds * sample_rate))
+        return clip if wave is None else wave
 
     def read(self, sample_rate: int) -> Wave:
         """The mono samples at `sample_rate`. A bad row or file raises an InputError."""
