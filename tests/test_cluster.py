@@ -111,6 +111,7 @@ def test_two_nodes_equal_the_plain_engine_after_a_worker_and_the_driver_die(
         with running(*job, env=env) as driver:
             wait_for(lambda: files() > 1, driver)
             driver.suspend()
+            wait_for(lambda: len(workers(cluster)) == 2, cluster)
             assert listening(cluster) | listening(driver) <= {"127.0.0.1", "::1"}
             first, second = workers(cluster)
             assert first.ppid() != second.ppid()  # One on each node.
