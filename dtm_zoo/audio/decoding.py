@@ -26,26 +26,26 @@ Blocks = Iterator[tuple[int, Wave]]
 """Mono samples, each with its rate, since a file may change its rate midway."""
 
 
-def _float_frames(frames: Iterator[av.AudioFrame], size: int) -> Iterator[av.AudioFrame]:
-    """Interleaved float frames of up to `size` samples."""
-    converter = av.AudioResampler("flt", frame_size=size)
+def _joined(frames: Iterator[av.AudioFrame], size: int) -> Iterator[av.AudioFrame]:
+    """Frames of one kind, regrouped to `size` samples, since converting one has a fixed cost."""
+    queue = av.AudioFifo()
     for frame in frames:
-        try:
-            yield from converter.resample(frame)
-        except ValueError:  # The rate, the channels or the sample format has changed.
-            yield from converter.resample(None)
-            converter = av.AudioResampler("flt", frame_size=size)
-            yield from converter.resample(frame)
-    yield from converter.resample(None)
+        pts, frame.pts = frame.pts, None  # The queue refuses times that skip.
+        queue.write(frame)
+        frame.pts = pts
+        if queue.samples >= size:
+            yield from queue.read_many(size)
+    if rest := queue.read():
+        yield rest
 
 
 def _mono(frames: Iterator[av.AudioFrame], source: Input) -> Blocks:
-    floats = _float_frames(frames, LIVE_BLOCK if source.live else BLOCK)
-    runs = itertools.groupby(floats, lambda frame: (frame.layout.nb_channels, frame.sample_rate))
-    for (channels, rate), run in runs:
-        mixer = Mixer(source.clip, channels, rate)
-        for frame in run:
-            yield rate, mixer.mix(frame.to_ndarray().reshape(-1, channels))
+    runs = itertools.groupby(frames, lambda one: (one.sample_rate, one.layout, one.format.name))
+    for (rate, layout, _), run in runs:
+        converter, mixer = av.AudioResampler("flt"), Mixer(source.clip, layout.nb_channels, rate)
+        for frame in _joined(run, LIVE_BLOCK if source.live else BLOCK):
+            for floats in converter.resample(frame):  # At the same rate, it holds nothing back.
+                yield rate, mixer.mix(floats.to_ndarray().reshape(floats.samples, -1))
 
 
 def _check_whole(source: Input, track: AudioStream, seconds: float) -> None:
