@@ -137,4 +137,5 @@ def test_without_an_address_a_local_cluster_starts(tmp_path, fixed_codec, model,
     job = ["tokenize", "m.csv", "ray", "--model", model, "--engine", "ray", "--workers", 1]
     done = run(*PROGRAM, *job, status=3, cwd=tmp_path, env=home)
     assert "300 tokenized" in done.stdout
+    assert "_Worker" not in done.stderr
     assert stored_rows(tmp_path / "ray") == stored_rows(tmp_path / "plain")

@@ -39,15 +39,21 @@ _LOCAL_TOKEN = secrets.token_hex(32)
 
 
 class _Worker:
-    def __init__(self, encoder: CorpusEncoder, device: str, folder: str) -> None:
+    def __init__(self, device: str, folder: str) -> None:
         if Path(folder).is_dir():  # So that relative paths mean what they do to the driver.
             os.chdir(folder)
         if device == "cpu":
             torch.set_num_threads(1)
-        encoder.codec.place(device, encoder.codec.precision)
-        self.encoder = encoder
+        self.device = device
+        self.encoder: CorpusEncoder | None = None
 
-    def run(self, tasks: list[Task]) -> list[Encoded]:
+    def run(self, shared: list[Any], tasks: list[Task]) -> list[Encoded]:
+        """`shared` holds a reference to the encoder, which a new or restarted worker fetches."""
+        if self.encoder is None:
+            encoder: CorpusEncoder = ray.get(shared[0])
+            encoder.codec.place(self.device, encoder.codec.precision)
+            encoder.warm_up()
+            self.encoder = encoder
         return list(self.encoder.run(tasks))
 
 
@@ -105,7 +111,7 @@ def _results(call: Any, task: Task | None) -> list[Encoded]:
     ]
 
 
-def _run(starting: dict[Any, Any], tasks: Iterable[Task]) -> Iterator[Encoded]:
+def _run(starting: dict[Any, Any], shared: list[Any], tasks: Iterable[Task]) -> Iterator[Encoded]:
     """Give each worker a task whenever it is free, and yield the results in order."""
     todo, window = iter(tasks), TASKS_AHEAD * len(starting)
     running: dict[Any, tuple[Any, int, Task | None]] = {
@@ -120,7 +126,7 @@ def _run(starting: dict[Any, Any], tasks: Iterable[Task]) -> Iterator[Encoded]:
                 exhausted = True
             else:
                 worker = idle.pop()
-                running[worker.run.remote([task])] = worker, given, task
+                running[worker.run.remote(shared, [task])] = worker, given, task
                 given += 1
         if exhausted and taken == given:
             return
@@ -153,10 +159,10 @@ def ray_engine(
         actor: Any = ray.remote(
             num_cpus=1, num_gpus=int(device == "cuda"), max_restarts=-1, max_task_retries=RETRIES
         )(_Worker)
-        shared = ray.put(replace(encoder, codec=copy.deepcopy(encoder.codec).cpu()))
-        actors = [actor.remote(shared, device, str(Path.cwd())) for _ in range(count)]
+        shared = [ray.put(replace(encoder, codec=copy.deepcopy(encoder.codec).cpu()))]
+        actors = [actor.remote(device, str(Path.cwd())) for _ in range(count)]
         for one in actors:
             stack.callback(ray.kill, one)
-        starting = {one.run.remote([]): one for one in actors}
+        starting = {one.run.remote(shared, []): one for one in actors}
         _results(ray.wait(list(starting))[0][0], None)
-        yield partial(_run, starting), count
+        yield partial(_run, starting, shared), count

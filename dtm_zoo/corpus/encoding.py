@@ -102,6 +102,11 @@ class CorpusEncoder:
     jobs: int = 1
     """Threads that decode audio."""
 
+    def warm_up(self) -> None:
+        """Encode a moment of silence, which raises an InputError if an option is bad."""
+        silence = np.zeros(self.codec.sample_rate // 4, np.float32)
+        self.codec.encode_variants(silence, self.codec.sample_rate, self.variants)
+
     def _load(self, item: tuple[Task, Utterance]) -> tuple[Encoded, Wave | Clip | None]:
         (task, utterance), rate = item, self.codec.sample_rate
         result = Encoded(task.number, without_audio(utterance))

@@ -1,14 +1,13 @@
 """Tokenize a corpus into a token dataset; the same call resumes, and follows the corpus."""
 
 import itertools
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core.errors import InputError
@@ -127,12 +126,12 @@ def tokenize_variants(
     allow_pipes: bool = False,
 ) -> Summary:
     """Fill one dataset for each set of `encode` options. The first one gets the error log."""
-    split, started = layout.split_name(split), time.monotonic()
+    split = layout.split_name(split)
     if not 0 <= shard[0] < shard[1]:
         raise InputError(f"there is no shard {shard[0]}/{shard[1]}: i/n counts i from 0 to n - 1")
     if engine not in ENGINES:
         raise InputError(f"the engine is '{engine}'; it must be {' or '.join(ENGINES)}")
-    if max_seconds is not None and not 1 <= max_seconds < np.inf:
+    if max_seconds is not None and not 1 <= max_seconds < math.inf:
         raise InputError(f"max_seconds is {max_seconds:g}; it must be at least 1")
     # A bad source or a bad option fails before anything is written.
     options = SourceOptions(locate(audio_root) if audio_root else None, allow_pipes)
@@ -140,8 +139,8 @@ def tokenize_variants(
     rows = read_shards(shards, name)
     rows = itertools.chain([next(rows)], rows)
     encoder = CorpusEncoder(codec, list(variants.values()), max_seconds, jobs)
-    silence = np.zeros(codec.sample_rate // 4, np.float32)
-    codec.encode_variants(silence, codec.sample_rate, encoder.variants)
+    encoder.warm_up()
+    started = time.monotonic()
 
     with ExitStack() as stack:
         writers, cut = [], {"max_seconds": max_seconds} if max_seconds else {}
@@ -186,7 +185,7 @@ def tokenize_variants(
             update.by_rows(row for row in rows if job_of(row.id, shard[1]) == shard[0])
         update.summary.wall_seconds = time.monotonic() - started
         _finish(update, others, prune)
-    update.summary.wall_seconds = time.monotonic() - started
+        update.summary.wall_seconds = time.monotonic() - started
     return update.summary
 
 

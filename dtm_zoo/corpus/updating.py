@@ -41,7 +41,7 @@ class Summary:
     removed: int = 0
     audio_seconds: float = 0.0
     wall_seconds: float = 0.0
-    """Without the time that a cluster took to start."""
+    """Without the time that the model and a cluster took to start."""
 
 
 def _rough_seconds(utterance: Utterance) -> float:
