@@ -2,7 +2,7 @@
 model:
   head: source-filter
 train:
-  steps: 16000
+  steps: 10000
   batch_size: 8
   crop_seconds: 1.28
   seed: 3
@@ -16,7 +16,7 @@ optimizer:
   discriminator_lr: 8.0e-4
   betas: [0.8, 0.99]
   weight_decay: 0.01
-  decay: [0.3, 1.0]
+  decay: [0.4, 1.0]
 loss:
   adversarial: 0.025
   pitch: 0.05
