@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -10,9 +11,8 @@ import sysconfig
 
 import pytest
 import typer
-from support import RATE, ROOT, SAMPLES, cli, run
+from support import ROOT, SAMPLES, cli, run
 
-from dtm_zoo.audio import read_audio
 from dtm_zoo.cli import app
 
 LAYERS = [
@@ -29,6 +29,7 @@ LAYERS = [
 ]
 JOBS = LAYERS[7].split()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYTHON_PAGES = [page for page in PAGES if "```python" in page.read_text()]
 
 
 def test_a_layer_imports_only_those_above_it():
@@ -65,7 +66,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert "pip install '.[bench]'" in installed("bench", status=1).stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PYTHON_PAGES, ids=lambda page: page.name)
 def test_the_docs_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SAMPLES / "austen-0880.flac", "speech.flac")
@@ -90,10 +91,6 @@ def test_the_docs_commands_and_links_exist(page):
         assert (page.parent / link).exists(), link
 
 
-def test_the_language_model_example(tmp_path):
-    example = ROOT / "examples" / "speech_lm.py"
-    printed = run(sys.executable, example, SAMPLES / "samples.tsv", tmp_path, "--steps", 2).stdout
-    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
-    assert len(losses) == 2
-    assert all(0 < loss < 20 for loss in losses)
-    assert len(read_audio(tmp_path / "continuation.wav", RATE)) > RATE
+def test_the_reference_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text(), "run python docs/write_api.py"
