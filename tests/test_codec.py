@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RATE, SAMPLES
+from support import RATE, ROOT, SAMPLES
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
@@ -192,3 +192,11 @@ def test_bfloat16_leaves_the_quantizer_exact(speech):
 def test_another_models_tokens_are_refused_by_name(codec, fixed_codec, speech):
     with pytest.raises(InputError, match=r"made by vfr-ple-small .* debug\+ffr"):
         fixed_codec.decode(codec.encode(speech, RATE))
+
+
+def test_a_released_export_with_griffin_lim_gives_its_tokens_and_sound(speech):
+    folder = ROOT / "tests" / "data" / "model-1-magnitude"
+    codec, tokens = DTMCodec.from_pretrained(folder), Tokens.load(folder / "speech.dtm")
+    assert (codec.config.head, codec.config.frame_hops) == ("magnitude", 1)
+    assert codec.encode(speech[8000:10_000], RATE) == tokens
+    assert np.allclose(codec.decode(tokens), np.load(folder / "decoded.npy"), atol=1e-4)

@@ -51,7 +51,8 @@ def _write(graph: _Graph, inputs: dict[str, Tensor], outputs: list[str], path: P
         program = torch.onnx.export(traced, output_names=outputs, verbose=False)
     assert program is not None
     model = program.model
-    for part in (model, model.graph, *model.graph.all_nodes()):
+    parts: list[Any] = [model, model.graph, *model.graph.all_nodes()]
+    for part in parts:
         part.metadata_props.clear()  # Stack traces, which hold local paths.
     facts = space.model_dump(include={"fingerprint", "sample_rate", "frame_samples"})
     model.metadata_props.update({key: str(value) for key, value in facts.items()})
