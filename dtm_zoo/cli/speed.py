@@ -1,4 +1,4 @@
-"""`dtm-zoo bench`."""
+"""Commands for serving a model quickly: `onnx` and `bench`."""
 
 import logging
 import tempfile
@@ -42,7 +42,8 @@ def bench(
         str | None, Option(help="Also time this recipe, with random weights.")
     ] = None,
     overheads: Annotated[
-        bool, Option("--overheads", help="Also PLE, `tokenize` and a long file.")
+        bool,
+        Option("--overheads", help="Also PLE, short clips, a stream, `tokenize` and a long file."),
     ] = False,
     long_minutes: Annotated[int, Option(min=1)] = 60,
     limit: Annotated[int, Option(min=1, help="Utterances.")] = 8,

@@ -56,6 +56,14 @@ def changed_share(ours: Sequence[Tokens], theirs: Sequence[Tokens]) -> float:
     return len(keyed(theirs) - keyed(ours)) / sum(map(len, theirs))
 
 
+def _stream(codec: Codec, wave: Wave) -> None:
+    encoder, decoder = codec.stream_encoder(RATE), codec.stream_decoder()
+    for block in np.split(wave, range(RATE // 50, len(wave), RATE // 50)):
+        decoder.push(encoder.push(block))
+    decoder.push(encoder.flush())
+    decoder.flush()
+
+
 class Suite:
     """Collects cases on the same speech, and the pairs of them to compare."""
 
@@ -125,11 +133,21 @@ class Suite:
             self.ratios.append((f"{case.name}, share of the matrix rate", case, peak, work))
 
     def add_overheads(self, codec: DTMCodec, long_minutes: int) -> None:
-        """PLE, the corpus tool and a long file, each beside the bare encoder."""
+        """PLE, short clips, a stream, the corpus tool and a long file, each beside the bare encoder."""
         bare, folder = self._codec(codec)[0], self.scratch / "corpus"
         features = [codec.features(wave, RATE) for wave in self.waves]
         ple = self._add("PLE", lambda: [codec.select(neighbour_distances(x)) for x in features])
         self.ratios.append(("PLE, percent of encoding", bare, ple, 100))
+
+        speech = np.concatenate(self.waves)
+        seconds = np.split(speech, range(RATE, len(speech), RATE))
+        short = self._add("encode one-second clips", partial(codec.encode, seconds, RATE))
+        self.ratios.append(("one-second clips, over whole ones", short, bare, 1))
+        self._add(
+            "one stream in 20 ms blocks, both ways",
+            partial(_stream, codec, speech[: 8 * RATE]),
+            min(8, self.seconds),
+        )
 
         copies = -(-CORPUS_SECONDS // int(self.seconds + 1))
         for copy, (index, wave) in itertools.product(range(copies), enumerate(self.waves)):
@@ -147,7 +165,7 @@ class Suite:
         for minutes in (1, long_minutes):
             path, minute = (
                 self.scratch / f"{minutes}.flac",
-                np.resize(np.concatenate(self.waves), 60 * RATE),
+                np.resize(speech, 60 * RATE),
             )
             write_audio(path, itertools.repeat(minute, minutes), RATE)
             files.append(

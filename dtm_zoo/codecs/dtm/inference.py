@@ -22,7 +22,7 @@ from dtm_zoo.selectors.ple import neighbour_distances
 from dtm_zoo.tokens.batch import Features
 from dtm_zoo.tokens.sequence import Tokens
 
-CPU_BATCH_FRAMES, GPU_BATCH_FRAMES = 1024, 100_000
+CPU_BATCH_FRAMES, GPU_BATCH_FRAMES = 3072, 100_000
 """A CPU is fastest when a batch stays in its cache, and a GPU when it has much to do."""
 
 
