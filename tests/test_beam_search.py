@@ -11,7 +11,7 @@ from dtm_zoo.codecs.merging import sharing
 def frames(tiny_mimi, speech):
     mimi = load("mimi-dfr", weights=str(tiny_mimi)).backbone
     with torch.no_grad():
-        latents = torch.cat(list(mimi.latents([speech])))
+        latents = mimi.latents(torch.from_numpy(speech))
         target = mimi.acoustic.input_proj(latents.T[None])[0].T
     return mimi, latents, target, [layer.codebook.embed for layer in mimi.acoustic.layers]
 

@@ -17,21 +17,21 @@ def exported(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("samples", [1, 160, 161, 5120, 200_001])
-def test_the_graphs_agree_with_torch_at_any_length(exported, codec, long_speech, samples):
+@pytest.mark.parametrize("length", [1, 160, 161, 5120, 200_001])
+def test_the_graphs_agree_with_torch_at_any_length(exported, codec, long_speech, length):
     encoder, decoder = (
         onnxruntime.InferenceSession(exported / f"{name}.onnx") for name in ("encoder", "decoder")
     )
-    wave = long_speech[9000 : 9000 + samples]
+    wave = long_speech[9000 : 9000 + length]
     codes, durations = encoder.run(["codes", "durations"], {"wave": wave})
-    tokens = Tokens(codes, durations, samples, space=codec.space)
+    tokens = Tokens(codes, durations, length, space=codec.space)
     assert changed_share([tokens], [codec.encode(wave, RATE)]) < 0.02
     (rebuilt,) = decoder.run(["wave"], {"codes": codes, "durations": durations})
     expected = codec.decode(tokens).numpy()
     assert len(rebuilt) == 160 * tokens.num_frames
-    assert np.allclose(rebuilt[:samples][:5000], expected[:5000], atol=0.01)
-    if samples > RATE:
-        assert pystoi.stoi(expected, rebuilt[:samples], RATE) > 0.99
+    assert np.allclose(rebuilt[:length][:5000], expected[:5000], atol=0.01)
+    if length > RATE:
+        assert pystoi.stoi(expected, rebuilt[:length], RATE) > 0.99
     assert encoder.get_modelmeta().custom_metadata_map["fingerprint"] == codec.space.fingerprint
 
 

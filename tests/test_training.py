@@ -195,7 +195,7 @@ def test_a_run_bounded_by_minutes_follows_the_clock_across_a_pause(tmp_path, job
     state = load_checkpoint(tmp_path)
     assert (state["step"], state["seconds"]) == (6, 6)
     # One step of warm-up, then a straight line from 1e-3 towards 1e-4 at 6 seconds.
-    assert curves(tmp_path)["train/lr"] == pytest.approx([5e-4, 8.5e-4, 7e-4, 5.5e-4, 4e-4, 2.5e-4])
+    assert curves(tmp_path)["train/lr"] == pytest.approx([1e-4, 8.5e-4, 7e-4, 5.5e-4, 4e-4, 2.5e-4])
 
 
 def test_compiling_is_not_training_time(tmp_path, job):

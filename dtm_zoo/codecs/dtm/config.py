@@ -89,6 +89,8 @@ class CodecConfig(Settings):
         """In model and checkpoint format 1, `spectrum` chose the stem, head and frame at once."""
         if not (isinstance(values, dict) and "spectrum" in values):
             return values
+        if values.keys() & {"stem", "head", "frame_hops"}:
+            raise ValueError("stem, head and frame_hops replace spectrum; leave it out")
         kind, rest = values["spectrum"], {k: v for k, v in values.items() if k != "spectrum"}
         return {"stem": kind, "head": kind, "frame_hops": 2 if kind == "complex" else 1} | rest
 
