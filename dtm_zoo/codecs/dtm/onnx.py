@@ -44,13 +44,18 @@ class _Decoder(_Graph):
 
 
 def _write(graph: _Graph, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    from onnxscript import optimizer
+
     arguments, space = tuple(inputs.values()), graph.codec.space
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         any_length = [{0: torch.export.Dim.DYNAMIC}] * len(arguments)
         traced = torch.export.export(graph.eval(), arguments, dynamic_shapes=any_length)
-        program = torch.onnx.export(traced, output_names=outputs, verbose=False)
+        # The exporter's rewriting takes x + 1e-8 for x, which changes a sixth of the tokens.
+        program = torch.onnx.export(traced, output_names=outputs, optimize=False, verbose=False)
     assert program is not None
     model = program.model
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(model)
     parts: list[Any] = [model, model.graph, *model.graph.all_nodes()]
     for part in parts:
         part.metadata_props.clear()  # Stack traces, which hold local paths.
