@@ -1,10 +1,13 @@
 """The exported graphs under ONNX Runtime, against torch."""
 
+import re
+import sys
+
 import numpy as np
 import onnxruntime
 import pystoi
 import pytest
-from support import RATE, ROOT, cli, refused
+from support import RATE, ROOT, cli, refused, run
 
 from dtm_zoo import DTMCodec, Tokens
 from dtm_zoo.speed.cases import changed_share
@@ -45,3 +48,12 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     assert "tau alone" in refused("onnx", "vfr-ple-small:token_rate=25", tmp_path)
     (tmp_path / "encoder.onnx").write_text("someone else's")
     assert "--force" in refused("onnx", "vfr-ple-small", tmp_path)
+
+
+def test_the_guides_program_runs_without_torch(exported, speech, tmp_path):
+    (program,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "onnx.md").read_text(), re.DOTALL)
+    (tmp_path / "exported").symlink_to(exported)
+    (speech * 32767).astype("<i2").tofile(tmp_path / "speech.pcm")
+    check = "import sys; assert not {'torch', 'dtm_zoo'} & sys.modules.keys()"
+    run(sys.executable, "-c", program + check, cwd=tmp_path)
+    assert pystoi.stoi(speech, np.fromfile(tmp_path / "rebuilt.pcm", "<i2") / 32768, RATE) > 0.8
