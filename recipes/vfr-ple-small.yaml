@@ -1,4 +1,4 @@
-# 800 bps, and what learns most in a core-hour. docs/zoo.md says why it differs from the paper.
+# The first phase at 800 bps; +decoder is the second. docs/zoo.md says why it differs from the paper.
 model:
   stem: magnitude
   head: magnitude

@@ -133,7 +133,7 @@ class Suite:
             self.ratios.append((f"{case.name}, share of the matrix rate", case, peak, work))
 
     def add_overheads(self, codec: DTMCodec, long_minutes: int) -> None:
-        """PLE, short clips, a stream, the corpus tool and a long file, each beside the bare encoder."""
+        """PLE, short clips, a stream, the corpus tool and a long file, beside the encoder."""
         bare, folder = self._codec(codec)[0], self.scratch / "corpus"
         features = [codec.features(wave, RATE) for wave in self.waves]
         ple = self._add("PLE", lambda: [codec.select(neighbour_distances(x)) for x in features])
