@@ -160,5 +160,5 @@ def test_bench_reports_every_ratio(tmp_path, tiny_mimi):
     assert ratios["vfr-ple-small, encode, over Mimi's"] == pytest.approx(
         speeds["vfr-ple-small, encode"] / peer
     )
-    assert len(ratios) == 7
+    assert len(ratios) == 8
     assert results["machine"]["audio seconds"] == 3.0
