@@ -5,12 +5,12 @@ import hashlib
 import json
 import os
 import re
-from http.server import BaseHTTPRequestHandler
 from unittest import mock
 from urllib.parse import parse_qs, unquote, urlparse
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from stand_in_hub import Replying
 from support import RATE, SAMPLES
 
 from dtm_zoo.audio import encode_audio, read_audio
@@ -91,16 +91,7 @@ def dataset_hub(root):
         name, oid = path.relative_to(repo).as_posix(), hashlib.sha1(data).hexdigest()
         return {"path": name, "type": kind, "size": len(data), "oid": oid}
 
-    class Hub(BaseHTTPRequestHandler):
-        def reply(self, body, status=200, **headers):
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(data)}).items():
-                self.send_header(name.replace("_", "-"), str(value))
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(data)
-
+    class Hub(Replying):
         def do_GET(self):
             url = urlparse(self.path)
             route = r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?"

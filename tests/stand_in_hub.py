@@ -25,6 +25,17 @@ def card_faults(card):
     return [one for one in ids if not re.fullmatch(r"([\w-]+/)?[\w.-]+", one, re.ASCII)]
 
 
+class Replying(BaseHTTPRequestHandler):
+    def reply(self, body, status=200, **headers):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(data)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(data)
+
+
 def handler(repos):
     """`repos` maps (kind, id) to {"private": bool, "commits": {sha: {path: bytes}}}."""
 
@@ -33,16 +44,7 @@ def handler(repos):
         revision = next(reversed(commits), None) if revision in (None, "main") else revision
         return revision, commits.get(revision)
 
-    class Hub(BaseHTTPRequestHandler):
-        def reply(self, body, status=200, **headers):
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(data)}).items():
-                self.send_header(name.replace("_", "-"), str(value))
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(data)
-
+    class Hub(Replying):
         def do_GET(self):
             path = unquote(urlparse(self.path).path)
             if match := API.fullmatch(path):

@@ -9,6 +9,7 @@ import numpy as np
 
 from dtm_zoo.audio import Clip, Wave, stream_audio
 from dtm_zoo.codecs.base import Codec
+from dtm_zoo.core.batching import batches
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus.cutting import cut_at_pauses
 from dtm_zoo.corpus.prefetch import prefetched
@@ -78,19 +79,6 @@ def _piece(tokens: Tokens) -> Piece:
     return Piece(next(arrays), next(arrays), tokens.num_samples)
 
 
-def _batches(waves: dict[int, Wave], limit: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    samples = 0
-    for index in sorted(waves, key=lambda index: len(waves[index])):
-        if batch and samples + len(waves[index]) > limit:
-            yield batch
-            batch, samples = [], 0
-        batch.append(index)
-        samples += len(waves[index])
-    if batch:
-        yield batch
-
-
 @dataclass(frozen=True)
 class CorpusEncoder:
     """The work of one process, under either engine."""
@@ -140,7 +128,9 @@ class CorpusEncoder:
 
     def _encode_window(self, window: list[tuple[Encoded, Wave | Clip | None]]) -> None:
         waves = {i: audio for i, (_, audio) in enumerate(window) if isinstance(audio, np.ndarray)}
-        for batch in _batches(waves, BATCH_SECONDS * self.codec.sample_rate):
+        by_length = sorted(waves, key=lambda index: len(waves[index]))
+        room = BATCH_SECONDS * self.codec.sample_rate
+        for batch in batches(by_length, lambda index: len(waves[index]), room):
             try:
                 encoded = self._encode([waves[index] for index in batch])
             except InputError:

@@ -164,10 +164,9 @@ class Selection(Settings):
         """Whether a selector must see the whole clip's features, and not only PLE's steps."""
         return (self.selector, self.threshold, self.max_span) != (None, None, None)
 
-    @property
-    def streams(self) -> bool:
-        """Whether each frame can be chosen as it arrives."""
-        return self.token_rate is None and not self.needs_features
+    def streams_in(self, config: CodecConfig) -> bool:
+        """Whether such a codec can choose each frame as it arrives."""
+        return bool(config.stride) or (self.token_rate is None and not self.needs_features)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

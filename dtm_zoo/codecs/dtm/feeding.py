@@ -1,8 +1,7 @@
-"""Feeding the network: short clips in batches, and long audio or a stream in pieces."""
+"""Feeding the network: uploading its input, and running long audio or a stream in pieces."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,22 +10,6 @@ from torch import Tensor
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.dtm.network import DTMNetwork
 from dtm_zoo.nn.streams import Rows
-
-Item = TypeVar("Item")
-
-
-def batches(items: Iterable[Item], size: Callable[[Item], int], room: int) -> Iterator[list[Item]]:
-    """Consecutive items whose sizes add up to `room` at most; a larger item goes alone."""
-    batch: list[Item] = []
-    left = room
-    for item in items:
-        if batch and size(item) > left:
-            yield batch
-            batch, left = [], room
-        batch.append(item)
-        left -= size(item)
-    if batch:
-        yield batch
 
 
 def pieces(blocks: Iterable[Wave], size: int) -> Iterator[tuple[Wave, bool]]:
@@ -48,7 +31,7 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 def upload(values: Tensor, device: torch.device) -> Tensor:
     """On CUDA the copy has a stream of its own, so it runs beside the kernels already queued."""
-    if device.type != "cuda":
+    if device.type != "cuda" or not values.is_cpu:
         return values.to(device)
     working, copying = torch.cuda.current_stream(device), _copy_stream(device)
     with torch.cuda.stream(copying):

@@ -12,9 +12,10 @@ from torch import Tensor
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.dtm.config import Selection
-from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, batches, pieces, upload
+from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, pieces, upload
 from dtm_zoo.codecs.dtm.network import DTMNetwork
 from dtm_zoo.codecs.dtm.selection import keep_mask
+from dtm_zoo.core.batching import batches
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.streams import Rows
 from dtm_zoo.selectors import Frames
@@ -78,8 +79,7 @@ class DTMInference(DTMNetwork, Codec):
     def _latents(self, waves: Sequence[Tensor], options: Selection) -> tuple[Rows, Tensor]:
         """The quantizer's input for whole clips, laid end to end, and its durations."""
         framed = [self.framed(wave) for wave in waves]
-        samples = torch.cat(framed)
-        samples = upload(samples, self.device) if samples.is_cpu else samples.to(self.device)
+        samples = upload(torch.cat(framed), self.device)
         dense = self.analyze(Rows(samples, list(map(len, framed))))
         steps, space, masks = neighbour_distances(dense.values), self.space, []
         for wave, x, distances in zip(
@@ -95,7 +95,7 @@ class DTMInference(DTMNetwork, Codec):
     ) -> Encoded:
         """A choice that depends on the whole clip takes a pass of its own over the audio."""
         keep = None
-        if not (options.streams or self.config.stride):
+        if not options.streams_in(self.config):
             keep = keep_mask(
                 self,
                 self.space,
@@ -164,7 +164,7 @@ class DTMInference(DTMNetwork, Codec):
         return frames if frames <= self.piece_size else frames + self._batch_frames
 
     def _start_encoding(self, **options: Any) -> Encoding:
-        if not (self._selection(options).streams or self.config.stride):
+        if not self._selection(options).streams_in(self.config):
             raise InputError(
                 f"{self.name}: a token_rate or selector needs the whole clip, so it cannot stream; "
                 "steer a stream's rate with codec.tau"

@@ -86,7 +86,7 @@ def export_onnx(codec: Codec, folder: str | os.PathLike[str], *, force: bool = F
         raise InputError(f"{codec.name}: only a DTM codec can be exported to ONNX")
     if codec.config.head == "magnitude":
         raise InputError(f"{codec.name}: Griffin-Lim cannot be exported; train +decoder first")
-    if not (codec.defaults.streams or codec.config.stride):
+    if not codec.defaults.streams_in(codec.config):
         raise InputError(f"{codec.name}: the graph selects by tau alone; leave out the options")
     folder = Path(folder).expanduser()
     claim_folder(folder, "onnx", [ENCODER, DECODER], force=force)
