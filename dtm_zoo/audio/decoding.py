@@ -5,9 +5,11 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from operator import itemgetter
+from typing import Any
 
 import av
 from av.audio.stream import AudioStream
+from numpy.typing import NDArray
 
 from dtm_zoo.audio.completeness import format_of, is_truncated, stated_seconds
 from dtm_zoo.audio.containers import Input, explained
@@ -22,8 +24,8 @@ LIVE_BLOCK = 256
 OVERSHOOT_SECONDS = 0.5
 """A segment may end this far past its file, as in Kaldi."""
 
-Blocks = Iterator[tuple[int, Wave]]
-"""Mono samples, each with its rate, since a file may change its rate midway."""
+Blocks = Iterator[tuple[int, NDArray[Any]]]
+"""Mono samples of any type that `conform` takes, each with its rate, which may change midway."""
 
 
 def _joined(frames: Iterator[av.AudioFrame], size: int) -> Iterator[av.AudioFrame]:
@@ -41,11 +43,15 @@ def _joined(frames: Iterator[av.AudioFrame], size: int) -> Iterator[av.AudioFram
 
 def _mono(frames: Iterator[av.AudioFrame], source: Input) -> Blocks:
     runs = itertools.groupby(frames, lambda one: (one.sample_rate, one.layout, one.format.name))
-    for (rate, layout, _), run in runs:
-        converter, mixer = av.AudioResampler("flt"), Mixer(source.clip, layout.nb_channels, rate)
-        for frame in _joined(run, LIVE_BLOCK if source.live else BLOCK):
-            for floats in converter.resample(frame):  # At the same rate, it holds nothing back.
-                yield rate, mixer.mix(floats.to_ndarray().reshape(floats.samples, -1))
+    for (rate, layout, kind), run in runs:
+        mixer = Mixer(source.clip, layout.nb_channels, rate)
+        blocks = _joined(run, LIVE_BLOCK if source.live else BLOCK)
+        # Setting up a converter costs as much as decoding, and `conform` can scale one channel.
+        if layout.nb_channels > 1 or kind.startswith("s64"):
+            convert = av.AudioResampler("flt").resample  # At the same rate, it holds nothing back.
+            blocks = itertools.chain.from_iterable(map(convert, blocks))
+        for block in blocks:
+            yield rate, mixer.mix(block.to_ndarray().reshape(block.samples, -1))
 
 
 def _check_whole(source: Input, track: AudioStream, seconds: float) -> None:

@@ -43,7 +43,7 @@ class Mixer:
         return np.where(self.covariance[first_loud] < 0, -1.0, 1.0)
 
     def mix(self, samples: np.ndarray) -> Wave:
-        """Mix float32 [samples, channels] to [samples]."""
+        """Mix float32 [samples, channels] to [samples]. A single channel may be of any type."""
         samples = samples if self.wanted is None else samples[:, self.wanted]
         if samples.shape[1] == 1:
             return samples[:, 0]
