@@ -83,10 +83,11 @@ def convolve(
 def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
     """[rows, width] by [kernel, width]. At most half of the taps lie `ahead` of a row."""
     behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
-    if not (x.is_cpu and torch.is_grad_enabled()):
-        return convolve(x, taps.T[:, None], padding=behind, groups=x.shape[1])[:rows]
-    padded = F.pad(x, (0, 0, behind, ahead))  # On a CPU, conv2d has a very slow backward pass.
-    total = padded[:rows] * taps[0]
-    for shift in range(1, taps.shape[0]):
-        total = torch.addcmul(total, padded[shift : shift + rows], taps[shift])
-    return total
+    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+        padded = F.pad(x, (0, 0, behind, ahead))  # conv2d would compile anew for each length.
+        terms = [padded[shift : shift + rows] * taps[shift] for shift in range(taps.shape[0])]
+        return sum(terms[1:], terms[0])
+    # A channels-last image of one column needs no copy, and has the CPU's fast backward pass.
+    image = x[None, :, None].permute(0, 3, 1, 2)
+    image = F.conv2d(image, taps.T[:, None, :, None], padding=(behind, 0), groups=x.shape[1])
+    return image.permute(0, 2, 3, 1)[0, :rows, 0]

@@ -9,15 +9,26 @@ import torch
 from torch import Tensor
 
 
+def _polynomial(gram: Tensor) -> Tensor:
+    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal().add_(3.4445)
+    return factor
+
+
 def orthogonalize(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push every singular value towards 1, by four Newton-Schulz steps."""
+    """Push every singular value towards 1, by four Newton-Schulz steps.
+
+    A step multiplies X by a polynomial in its Gram matrix, so two steps can run on that smaller
+    matrix before X is touched. More than two would lose too much in bfloat16.
+    """
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix / (matrix.norm() + 1e-12)).to(dtype)
-    x = x.T.contiguous() if tall else x
-    for _ in range(4):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+    for _ in range(2):
+        gram = x.T @ x if tall else x @ x.T
+        first = _polynomial(gram)
+        both = _polynomial(first @ gram @ first) @ first
+        x = x @ both.T if tall else both @ x
+    return x
 
 
 class Muon(torch.optim.Optimizer):

@@ -70,20 +70,19 @@ class Spectra(NamedTuple):
 class Bands(nn.Module):
     """Scales each crop so that its target has unit mean power, and quiet ones count alike."""
 
-    mel: Tensor
-    octaves: Tensor
+    filters: Tensor
 
     def __init__(self, bins: int, sample_rate: int) -> None:
         super().__init__()
         mel = melscale_fbanks(bins, 0, sample_rate / 2, min(64, bins // 4), sample_rate)
-        self.register_buffer("mel", mel, persistent=False)
-        self.register_buffer("octaves", third_octave_bands(bins, sample_rate), persistent=False)
+        octaves = third_octave_bands(bins, sample_rate)
+        self.sizes = [mel.shape[1], octaves.shape[1]]
+        self.register_buffer("filters", torch.cat([mel, octaves], 1), persistent=False)
+
+    def _spectra(self, power: Tensor) -> Spectra:
+        return Spectra(power, *(power @ self.filters).split(self.sizes, -1))
 
     def forward(self, power: Tensor, target: Tensor) -> tuple[Spectra, Spectra]:
         """Both [batch, frames, bins]."""
         level = target.mean((1, 2), keepdim=True) + 1e-6
-        power, target = power / level, target / level
-        return (
-            Spectra(power, power @ self.mel, power @ self.octaves),
-            Spectra(target, target @ self.mel, target @ self.octaves),
-        )
+        return self._spectra(power / level), self._spectra(target / level)
