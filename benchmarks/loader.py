@@ -26,7 +26,7 @@ RATE, UTTERANCES = 16_000, 281_241
 def measure(label: str, folder: Path, recipe_name: str, steps: int) -> None:
     recipe = Recipe.read(recipe_name)
     samples, rows = round(recipe.train.crop_seconds * RATE), range(recipe.train.batch_size)
-    crops = Crops([cache.Cache(folder)], samples, RATE, rows, 0, recipe.augment)
+    crops = Crops([cache.Cache(folder)], samples, RATE, rows, recipe)
     memory, started = [], time.perf_counter()
     for step in range(steps):
         crops[step]

@@ -21,6 +21,10 @@ from dtm_zoo.cli import main
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "dtm_zoo" / "samples"
 RATE = 16_000
+TINY_LIVE = ["model.width=32", "model.hidden=64", "model.quantizer.bits=8"] + [
+    f"model.{stack}.layers=1"
+    for stack in ("dense_encoder", "packed_encoder", "packed_decoder", "dense_decoder")
+]
 PROGRAM = [sys.executable, "-m", "dtm_zoo"]
 
 

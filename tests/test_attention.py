@@ -1,14 +1,17 @@
-"""Every attention path against a plain masked one. The CUDA tests skip without a GPU."""
+"""Every attention path against a plain masked one. The CUDA tests skip without a GPU.
+
+egs/offline runs this file without conftest.py or PyAV.
+"""
 
 import pystoi
 import pytest
+import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RATE
 
-from dtm_zoo import DTMCodec
-from dtm_zoo.codecs.dtm import inference
+from dtm_zoo import DTMCodec, Tokens
+from dtm_zoo.core.files import SAMPLE
 from dtm_zoo.nn.attention import (
     Blockwise,
     Fused,
@@ -22,6 +25,7 @@ from dtm_zoo.nn.streams import Reach, Rows
 from dtm_zoo.nn.transformer import Stack
 from dtm_zoo.speed.cases import changed_share
 
+RATE = 16_000
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 flash = pytest.mark.skipif(best_kernel() is not flash_kernel, reason="needs flash-attn")
 LENGTHS = st.lists(st.integers(1, 50), min_size=1, max_size=4)
@@ -83,21 +87,6 @@ def test_a_kernel_that_ignores_the_window_is_an_error():
         checked(windowless, torch.device("cpu"), torch.float32)
 
 
-@pytest.mark.parametrize("token_rate", [None, 33])
-def test_packed_batches_agree_with_single_clips(codec, long_speech, token_rate, monkeypatch):
-    clips = [
-        long_speech[a:b] for a, b in [(0, 1), (0, 36_800), (9, 99_999), (9000, 20_200), (0, 16_000)]
-    ]
-    alone = [codec.encode(clip, RATE, token_rate=token_rate) for clip in clips]
-    waves = list(map(codec.decode, alone))
-    monkeypatch.setattr(codec, "piece_size", 400)
-    for room in (300, inference.GPU_BATCH_FRAMES):
-        monkeypatch.setattr(inference, "CPU_BATCH_FRAMES", room)
-        assert codec.encode(clips, RATE, token_rate=token_rate) == alone
-        for ours, theirs in zip(codec.decode(alone), waves, strict=True):
-            assert torch.allclose(ours, theirs, atol=0.003)
-
-
 @cuda
 @pytest.mark.parametrize("kernel", [torch_kernel, pytest.param(flash_kernel, marks=flash)])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -108,11 +97,15 @@ def test_cuda_kernels_agree_forward_and_backward(kernel, dtype):
     assert_agrees(plan_for, [1, 300, 64, 129], Reach(64, 64), "cuda", dtype, atol=0.05)
 
 
-@cuda
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
 @pytest.mark.parametrize(("dtype", "most_changed"), [("float32", 0.05), ("bfloat16", 0.8)])
-def test_cuda_round_trip(codec, samples, dtype, most_changed):
-    clips = [sample.clip() for sample in samples]
-    fast, expected = DTMCodec.from_pretrained(device="cuda", dtype=dtype), codec.encode(clips)
-    assert changed_share(fast.encode(clips), expected) < most_changed
+def test_a_round_trip_agrees_with_float32_on_a_cpu(device, dtype, most_changed):
+    wave = soundfile.read(SAMPLE, dtype="float32")[0]
+    clips, codec = [wave[: 3 * RATE], wave[3 * RATE : 5 * RATE]], DTMCodec.from_pretrained()
+    fast, expected = DTMCodec.from_pretrained(device=device, dtype=dtype), codec.encode(clips, RATE)
+    assert changed_share(fast.encode(clips, RATE), expected) < most_changed
+    encoder = fast.stream_encoder()
+    streamed = Tokens.join(filter(None, [encoder.push(clips[0]), encoder.flush()]))
+    assert changed_share([streamed], expected[:1]) < most_changed
     for ours, theirs in zip(fast.decode(expected), codec.decode(expected), strict=True):
         assert pystoi.stoi(theirs.numpy(), ours.numpy(), RATE) > 0.95

@@ -10,6 +10,7 @@ from support import RATE, ROOT, SAMPLES
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
+from dtm_zoo.codecs.dtm import inference
 from dtm_zoo.codecs.dtm.config import CodecConfig
 from dtm_zoo.core.recipes import list_recipes, read_recipe
 from dtm_zoo.nn.stft import STFT
@@ -200,3 +201,18 @@ def test_a_released_export_with_griffin_lim_gives_its_tokens_and_sound(speech):
     assert (codec.config.head, codec.config.frame_hops) == ("magnitude", 1)
     assert codec.encode(speech[8000:10_000], RATE) == tokens
     assert np.allclose(codec.decode(tokens), np.load(folder / "decoded.npy"), atol=1e-4)
+
+
+@pytest.mark.parametrize("token_rate", [None, 33])
+def test_packed_batches_agree_with_single_clips(codec, long_speech, token_rate, monkeypatch):
+    clips = [
+        long_speech[a:b] for a, b in [(0, 1), (0, 36_800), (9, 99_999), (9000, 20_200), (0, 16_000)]
+    ]
+    alone = [codec.encode(clip, RATE, token_rate=token_rate) for clip in clips]
+    waves = list(map(codec.decode, alone))
+    monkeypatch.setattr(codec, "piece_size", 400)
+    for room in (300, inference.GPU_BATCH_FRAMES):
+        monkeypatch.setattr(inference, "CPU_BATCH_FRAMES", room)
+        assert codec.encode(clips, RATE, token_rate=token_rate) == alone
+        for ours, theirs in zip(codec.decode(alone), waves, strict=True):
+            assert torch.allclose(ours, theirs, atol=0.003)

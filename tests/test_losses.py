@@ -10,7 +10,7 @@ from support import RATE, cli, curves, refused
 from dtm_zoo.nn import excitation
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.training import perceptual
-from dtm_zoo.training.augment import AugmentConfig, augment
+from dtm_zoo.training.augment import AugmentConfig, add_babble, augment
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.discriminators import Discriminators, Verdict, least_squares
 from dtm_zoo.training.losses import LOSSES, Comparison, register_loss
@@ -137,3 +137,9 @@ def test_each_augmentation_does_what_it_says():
         assert -35.1 <= decibels(changed(tone(1000), seed, noise=1) - tone(1000)) <= -4.9
         assert abs(decibels(changed(tone(1000), seed, telephone=1))) < 0.01
         assert decibels(changed(tone(4500), seed, telephone=1)) < -79
+        direct, *echoes = changed(np.eye(1, RATE, dtype=np.float32)[0], seed, room=1)
+        assert -15.1 < 20 * np.log10(np.linalg.norm(echoes) / direct) < 0.1
+        assert np.abs(echoes[round(0.7 * RATE) :]).max() < 1e-6
+        rng = np.random.default_rng(seed)
+        mixed = add_babble(tone(1000), lambda: tone(300), AugmentConfig(babble=1), rng)
+        assert -30.1 <= decibels(mixed - tone(1000)) <= -11.9

@@ -7,10 +7,14 @@ import numpy as np
 import onnxruntime
 import pystoi
 import pytest
-from support import RATE, ROOT, cli, refused, run
+import torch
+from support import RATE, ROOT, TINY_LIVE, cli, refused, run
 
 from dtm_zoo import DTMCodec, Tokens
 from dtm_zoo.speed.cases import changed_share
+
+PROGRAMS = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "onnx.md").read_text(), re.DOTALL)
+NO_TORCH = "import sys; assert not {'torch', 'dtm_zoo'} & sys.modules.keys()"
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +55,33 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
 
 
 def test_the_guides_program_runs_without_torch(exported, speech, tmp_path):
-    (program,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "onnx.md").read_text(), re.DOTALL)
     (tmp_path / "exported").symlink_to(exported)
     (speech * 32767).astype("<i2").tofile(tmp_path / "speech.pcm")
-    check = "import sys; assert not {'torch', 'dtm_zoo'} & sys.modules.keys()"
-    run(sys.executable, "-c", program + check, cwd=tmp_path)
+    run(sys.executable, "-c", PROGRAMS[0] + NO_TORCH, cwd=tmp_path)
     assert pystoi.stoi(speech, np.fromfile(tmp_path / "rebuilt.pcm", "<i2") / 32768, RATE) > 0.8
+
+
+def test_a_live_codec_streams_by_the_guides_program(tmp_path, monkeypatch, speech):
+    torch.manual_seed(0)
+    live = DTMCodec.from_recipe("vfr-ple-live", [*TINY_LIVE, "model.head=source-filter"]).eval()
+    live.tau = 0.003
+    live.save_pretrained(tmp_path / "model")
+    assert "stream_decoder.onnx" in cli("onnx", tmp_path / "model", tmp_path / "exported").out
+    pcm = (speech[:30_001] * 32767).astype("<i2")
+    pcm.tofile(tmp_path / "speech.pcm")
+    run(sys.executable, "-c", PROGRAMS[1] + NO_TORCH, cwd=tmp_path)
+    wave = (pcm / 32768).astype(np.float32)
+    tokens = live.encode(wave, RATE)
+    rebuilt = np.fromfile(tmp_path / "rebuilt.pcm", "<i2") / 32767
+    assert np.allclose(rebuilt[: len(wave)], live.decode(tokens), atol=0.002)
+
+    monkeypatch.chdir(tmp_path)
+    exec(PROGRAMS[1], names := {})
+    whole = onnxruntime.InferenceSession("exported/encoder.onnx").run(None, {"wave": wave})
+    assert Tokens(*whole, len(wave), space=live.space) == tokens
+    for cuts in ([0, 0, 1, 319, 9000], range(77, len(wave), 77), []):
+        push = names["stream"]("exported/stream_encoder.onnx")
+        *blocks, final = np.split(wave, cuts)
+        parts = [*(push(wave=block) for block in blocks), push(last=True, wave=final)]
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        assert Tokens(*columns, len(wave), space=live.space) == tokens

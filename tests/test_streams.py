@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import RATE
+from support import RATE, TINY_LIVE
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
@@ -25,6 +25,10 @@ MODELS = [
     ("debug+mean-packing", (*CAUSAL, "frame_hops=1", "packed_encoder.lookahead=1")),
     ("debug+strided-conv", ("head=magnitude", "phase_iterations=1")),
     ("debug+fsq", ("frame_hops=1", "duration_embeddings=4", "unpacking=mask+carry")),
+    (
+        "vfr-ple-live",
+        tuple(setting.removeprefix("model.") for setting in [*TINY_LIVE, "head=source-filter"]),
+    ),
 ]
 SIZES = st.lists(st.integers(0, 3000), min_size=1, max_size=6).filter(lambda s: np.mean(s) > 300)
 
@@ -32,7 +36,9 @@ SIZES = st.lists(st.integers(0, 3000), min_size=1, max_size=6).filter(lambda s: 
 @cache
 def tiny(recipe, overrides):
     torch.manual_seed(0)
-    return DTMCodec.from_recipe(recipe, [f"model.{setting}" for setting in overrides]).eval()
+    codec = DTMCodec.from_recipe(recipe, [f"model.{setting}" for setting in overrides]).eval()
+    codec.tau = 0.003 if codec.config.restarts else codec.tau
+    return codec
 
 
 def blocks(wave, sizes):
@@ -104,9 +110,12 @@ def test_a_long_pause_takes_no_memory():
     for _ in range(6):
         encoder.push(np.zeros(2 * RATE, np.float32))
         state = encoder._encoding.state
-        rows = [state.span.rows, *(part.held for part in [state.stem, *state.dense, *state.packed])]
+        rows = [
+            state.span.rows,
+            *(part.held for part in [*state.stem, *state.dense, *state.packed]),
+        ]
         held.append(sum(map(len, rows)))
-    assert state.span.frames > 2000
+    assert state.span.merged > 2000
     assert held[-1] <= held[1]
 
 

@@ -73,7 +73,9 @@ def write_demo(path: Path, name: str, wave: Wave, codec: Codec, twin: Codec | No
     if twin:
         label = f"{twin.name}, at a fixed rate" if twin.space.stride else twin.name
         others.append(_version(label, twin, twin.encode(shown, rate)))
-    uses_ple = not space.stride and codec.settings.keys() <= {"dtype", "tau"}
+    close_up = None
+    if isinstance(codec, DTMCodec) and codec.settings.keys() <= {"dtype", "tau"}:
+        close_up = None if codec.config.longest_span else _close_up(codec, shown, tokens)
     write_page(
         path,
         "demo.html",
@@ -84,5 +86,5 @@ def write_demo(path: Path, name: str, wave: Wave, codec: Codec, twin: Codec | No
         spectrogram=spectrogram_url(shown),
         main=_version(codec.name, codec, tokens),
         others=sorted(others, key=lambda version: version["tokens"].token_rate),
-        path=_close_up(codec, shown, tokens) if uses_ple and isinstance(codec, DTMCodec) else None,
+        path=close_up,
     )

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,21 +21,24 @@ def onnx(
     out_dir: Path,
     force: Force = False,
 ) -> None:
-    """Export a codec as encoder.onnx and decoder.onnx, to serve it without torch."""
+    """Export a codec as encoder.onnx and decoder.onnx, to serve it without torch.
+
+    A codec made for live use also gets a pair of graphs that stream.
+    """
     import onnxscript  # noqa: F401  # A missing extra is named before the slow work.
 
     from dtm_zoo import load
-    from dtm_zoo.codecs.dtm.onnx import DECODER, ENCODER, export_onnx
+    from dtm_zoo.codecs.dtm.onnx import export_onnx
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    export_onnx(load(model), out_dir, force=force)
-    print(out_dir / ENCODER, out_dir / DECODER, sep="\n")
+    print(*export_onnx(load(model), out_dir, force=force), sep="\n")
 
 
 @app.command()
 def bench(
     source: Annotated[
-        str | None, Argument(help="Speech to time on; the sample by default.")
+        str | None,
+        Argument(help="A SOURCE or a cache to time on; the sample by default."),
     ] = None,
     models: Annotated[list[str] | None, Option("--model", help="Repeatable.")] = None,
     recipe: Annotated[
@@ -60,17 +63,17 @@ def bench(
 
     from dtm_zoo import DTMCodec, load
     from dtm_zoo.core.files import write_json
-    from dtm_zoo.corpus import read_source
     from dtm_zoo.corpus.sampling import take
     from dtm_zoo.report.bootstrap import Estimate
     from dtm_zoo.report.tables import Cell, Table
     from dtm_zoo.speed.cases import RATE, Suite, changed_share
     from dtm_zoo.speed.timing import machine, ratio, time_cases
+    from dtm_zoo.training.held_out import read_speech
 
     torch.set_num_threads(threads or torch.get_num_threads())
     device, names = choose_device(device), list(dict.fromkeys(models or [catalog.DEFAULT_MODEL]))
-    utterances = take(read_source(source or SAMPLE.with_name("samples.tsv")), limit)
-    waves = [utterance.read(RATE) for utterance in utterances] * copies
+    speech: list[Any] = read_speech(source or str(SAMPLE.with_name("samples.tsv")))
+    waves = [utterance.read(RATE) for utterance in take(speech, limit)] * copies
     codecs = [load(name, device=device, dtype=dtype) for name in names]
     for codec, name in zip(codecs, told_apart([c.name for c in codecs], names), strict=True):
         codec.name = name

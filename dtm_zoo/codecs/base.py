@@ -29,10 +29,9 @@ Blocks = Callable[[], Iterator[Wave]]
 """Reads one clip from its start, at the codec's rate. It may be called more than once."""
 
 
-def token_budget(num_samples: int, space: TokenSpace, token_rate: float) -> int:
+def token_budget(samples: int, sample_rate: int, frame_samples: int, token_rate: float) -> int:
     """round(seconds * token_rate), at least 1 and at most one a frame."""
-    wanted = round(num_samples / space.sample_rate * token_rate)
-    return min(max(wanted, 1), space.frames(num_samples))
+    return min(max(round(samples / sample_rate * token_rate), 1), -(-samples // frame_samples))
 
 
 class Codec(nn.Module):

@@ -20,7 +20,8 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import digest
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.sampling import take
-from dtm_zoo.evaluation.readability_model import INPUT_RATE, spelled
+from dtm_zoo.corpus.spelling import spelled
+from dtm_zoo.evaluation.readability_model import INPUT_RATE
 from dtm_zoo.tokens.sequence import Tokens
 
 RATE, MEL_BANDS = 16_000, 40

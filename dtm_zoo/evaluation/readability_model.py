@@ -2,13 +2,13 @@
 
 import itertools
 import logging
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtm_zoo.corpus.spelling import spelled
 from dtm_zoo.nn.precision import autocast
 
 INPUT_RATE, STRIDE = 100, 2
@@ -18,13 +18,6 @@ BATCH_FRAMES, PEAK_LR = 1536, 3e-3
 GAP = KERNEL // 2
 """Zero frames after each utterance of a batch, so that no convolution reaches the next one."""
 log = logging.getLogger(__name__)
-
-
-def spelled(text: str) -> str:
-    """What the recogniser learns to write: lower-case words without punctuation."""
-    folded = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
-    kept = (c if c == "'" or unicodedata.category(c)[0] in "LMN" else " " for c in folded)
-    return " ".join("".join(kept).split())
 
 
 class Block(nn.Module):

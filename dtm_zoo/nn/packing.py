@@ -1,6 +1,7 @@
 """Between frames and tokens. `durations` [tokens] are the run lengths of the keep-mask."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,8 +45,22 @@ def span_means(frames: Tensor, durations: Tensor) -> Tensor:
 class OpenSpan:
     """A stream's newest span, which may go on. However long it is, it takes a few rows."""
 
+    longest: int | None = None
+    """A span of this many frames is known to have ended."""
     rows: Tensor | None = None
-    frames: int = 0
+    merged: int = 0
+    """How many more frames than rows it has."""
+
+    def hold(self, spans: Tensor, counts: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        """Take spans [spans, rows, width] of `counts` rows; return those that have ended."""
+        first = torch.arange(counts.shape[0], device=counts.device) == 0
+        durations = counts + first * counts.new_full((1,), self.merged)
+        newest = durations[-1:]
+        frames: Any = (newest * (newest != (self.longest or 0))).sum().item() * (1 - last)
+        ended = counts.shape[0] - torch.sym_min(frames, 1)
+        self.rows = spans[ended:].flatten(0, 1)[:frames].clone()
+        self.merged = frames - self.rows.shape[0]
+        return spans[:ended], durations[:ended]
 
 
 class Pack(nn.Module):
@@ -72,17 +87,11 @@ class Pack(nn.Module):
         frames = x.values
         if state and state.rows is not None:
             frames = torch.cat([state.rows, frames])
-            keep = torch.cat([torch.arange(len(state.rows)) == 0, keep])
-        counts = run_lengths(keep)
-        durations = counts.to(frames.device, non_blocking=True)
+            keep = torch.cat([torch.arange(state.rows.shape[0]) == 0, keep])
+        durations = run_lengths(keep).to(frames.device, non_blocking=True)
         spans = self._gather(frames, durations)
-        if state and len(counts):
-            durations = durations.clone()
-            durations[0] += 0 if state.rows is None else state.frames - len(state.rows)
-            state.rows, state.frames = None, int(durations[-1])
-            if not (x.last or state.frames == self.stride):
-                state.rows = spans[-1, : state.frames].clone()
-                spans, durations = spans[:-1], durations[:-1]
+        if state:
+            spans, durations = state.hold(spans, durations, x.last)
         tokens = spans.flatten(1)
         if self.kind != "keep":
             tokens = self.conv(tokens) if self.kind == "conv" else tokens / durations[:, None]

@@ -7,6 +7,7 @@ spectrum's envelope.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -122,9 +123,9 @@ class SourceFilterHead(SpectrumHead):
             cycles = excitation.likeliest_pitch(logits, self.log_pitches) * self.hop_seconds
             steps = (cycles * excitation.CYCLE).long()
             ends = x.following(steps).map(lambda s: s.flatten(1).cumsum(1).view_as(s)).values
-            if isinstance(state, SourceState) and len(ends):
-                ends = ends + state.phase
-                state.phase = int(ends[-1, -1]) % excitation.CYCLE
+            if isinstance(state, SourceState):
+                ends, turned = ends + state.phase, cast(int, steps.sum().item())
+                state.phase = (state.phase + turned) % excitation.CYCLE
             phase = ((ends - steps // 2) % excitation.CYCLE).float() / excitation.CYCLE
         parts = [log_magnitude, self.context(x.values).float(), cycles, phase]
         controls = torch.cat([part.unflatten(1, (self.hops, -1)) for part in parts], 2).flatten(1)

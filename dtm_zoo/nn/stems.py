@@ -3,13 +3,16 @@
 A frame is `hops` hops of the STFT.
 """
 
+import math
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dtm_zoo.nn.kernels import Linear
+from dtm_zoo.nn.kernels import Linear, project
 from dtm_zoo.nn.stft import STFT
-from dtm_zoo.nn.streams import Local, Reach
+from dtm_zoo.nn.streams import Delay, Local, Overlap, Reach, Rows
 from dtm_zoo.nn.transformer import RMSNorm
 
 
@@ -30,32 +33,93 @@ class ComplexStem(Local):
         return self.norm(F.silu(self.downsample(self.project(parts.mT))).mT)
 
 
-class MagnitudeStem(Local):
+class BandPath(nn.Module):
+    """Points for PLE to follow, which depend on no weight and not on the absolute level.
+
+    They hold the loudness of a few bands and a constant, which makes the cosine distance grow with
+    the square of a change in loudness.
+    """
+
+    BANDS, TOP_HERTZ, EXPONENT, FLOOR, CONSTANT = 12, 3800, 0.2, 1e-3, 6.0
+    bands: Tensor
+
+    def __init__(self, stft: STFT, hops: int, sample_rate: int) -> None:
+        super().__init__()
+        mels = (torch.linspace(0, sample_rate / 2, stft.bins) / 700).log1p()
+        places = mels / math.log1p(self.TOP_HERTZ / 700) * (self.BANDS + 1)
+        bands = (1 - (places - torch.arange(1, self.BANDS + 1)[:, None]).abs()).relu()
+        self.register_buffer("bands", bands.repeat(1, hops) / (hops * stft.bins), persistent=False)
+
+    def forward(self, power: Tensor) -> Tensor:
+        """Power relative to the level, [frames, hops * bins] -> [frames, BANDS + 1]."""
+        with torch.autocast(power.device.type, enabled=False):
+            energy = project(power, self.bands)
+        return F.pad(
+            ((energy + self.FLOOR).log() * self.EXPONENT).exp(), (0, 1), value=self.CONSTANT
+        )
+
+
+class Spectrogram(Local):
+    """Samples -> the power of each bin of each hop, [frames, hops * bins]."""
+
+    def __init__(self, stft: STFT, hops: int) -> None:
+        super().__init__()
+        self.stft, self.hops, self.outputs = stft, hops, hops * stft.bins
+        self.reach = Reach.of(stft.reach, stft.reach, hops)
+
+    def compute(self, x: Tensor, first: int) -> Tensor:
+        return self.stft.power(x.flatten(1)).unflatten(1, (-1, self.hops)).flatten(2)
+
+
+class MovingMean(Local):
+    """[frames, hops] -> the mean over the hops of `window`. Near an end, it is over fewer."""
+
+    def __init__(self, window: Reach, hops: int) -> None:
+        super().__init__()
+        self.window, self.outputs, self.reach = window, hops, Reach.of(*window, hops)
+
+    def compute(self, x: Tensor, first: int) -> Tensor:
+        padded = F.pad(torch.stack([x, torch.ones_like(x)], 1).flatten(2), self.window)
+        size = (1, sum(self.window) + 1)
+        total, count = F.avg_pool2d(padded, size, 1, divisor_override=1).unbind(1)
+        return (total / count).view_as(x)
+
+
+class MagnitudeState(NamedTuple):
+    spectrogram: Overlap | None = None
+    level: Overlap | None = None
+    power: Delay | None = None
+
+
+class MagnitudeStem(nn.Module):
     """Compressed magnitudes relative to the level nearby, and that level.
 
     Loud and quiet speech then look alike, and a pause is nearly constant, so PLE passes over it.
-    The level is the mean power over `level` hops before and after.
+    The level is the mean power over `level` hops before and after. A `BandPath` adds its columns.
     """
 
     EXPONENT = 0.3
 
-    def __init__(self, stft: STFT, hops: int, width: int, level: Reach) -> None:
+    def __init__(
+        self, stft: STFT, hops: int, width: int, level: Reach, path: BandPath | None = None
+    ) -> None:
         super().__init__()
-        self.stft, self.hops, self.outputs, self.level_reach = stft, hops, width, level
-        self.reach = Reach.of(stft.reach + level.behind, stft.reach + level.ahead, hops)
+        self.hops, self.path = hops, path
+        self.spectrogram, self.mean = Spectrogram(stft, hops), MovingMean(level, hops)
+        self.reach = Reach(*map(sum, zip(self.spectrogram.reach, self.mean.reach, strict=True)))
         self.project = Linear(hops * stft.bins, width)
         self.level = nn.Parameter(torch.randn(width) * 0.1)
 
-    def _level(self, power: Tensor) -> Tensor:
-        """[batch, hops] -> [batch, hops]. Near an end, the mean is over fewer hops."""
-        padded = F.pad(torch.stack([power, torch.ones_like(power)], 1), self.level_reach)
-        window = (1, sum(self.level_reach) + 1)
-        total, count = F.avg_pool2d(padded, window, 1, divisor_override=1).unbind(1)
-        return total / count
+    def start(self) -> MagnitudeState:
+        return MagnitudeState(self.spectrogram.start(), self.mean.start(), Delay())
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
-        power = self.stft.power(x.flatten(1))
-        level = self._level(power.mean(-1))[..., None] + 1e-8
-        compressed = ((power / level + 1e-8).log() * (self.EXPONENT / 2)).exp()
-        frames = (3 * (compressed - 0.4)).unflatten(1, (-1, self.hops)).flatten(2)
-        return self.project(frames) + level[:, :: self.hops].log10() / 2 * self.level
+    def forward(self, x: Rows, state: MagnitudeState | None = None) -> Rows:
+        state = state or MagnitudeState()
+        power = self.spectrogram(x, state.spectrogram).values.unflatten(1, (self.hops, -1))
+        level = self.mean(x.following(power.mean(-1)), state.level).values + 1e-8
+        if state.power:
+            power = state.power.push(power, level.shape[0])
+        relative = (power / level[..., None]).flatten(1)
+        compressed = ((relative + 1e-8).log() * (self.EXPONENT / 2)).exp()
+        features = self.project(3 * (compressed - 0.4)) + level[:, :1].log10() / 2 * self.level
+        return x.following(torch.cat([features, self.path(relative)], 1) if self.path else features)

@@ -2,6 +2,8 @@
 
 A module takes `Rows` and, for a stream, the state that its `start` method made. Without a state,
 each sequence is whole. With one, the module returns the rows that have become final.
+
+A state holds only tensors and counts, and no code branches on them, so a stream can be exported.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 Layer = Callable[[Tensor, int], Tensor]
@@ -77,11 +80,14 @@ class Overlap:
     def push(self, layer: Layer, rows: Tensor, last: bool) -> Tensor:
         """Take the next input rows, and return the output rows that no later input can change."""
         rows = rows if self.held is None else torch.cat([self.held, rows])
-        first, done, end = self.first, self.done, self.first + len(rows)
-        self.done = end if last else max(end - self.reach.ahead, done)
-        self.first = max(self.done - self.reach.behind, 0) // self.align * self.align
+        first, done, end = self.first, self.done, self.first + rows.shape[0]
+        self.done = torch.sym_max(end - self.reach.ahead * (1 - last), done)
+        self.first = torch.sym_max(self.done - self.reach.behind, 0) // self.align * self.align
         self.held = rows[self.first - first :].clone()
-        if self.done == done:
+        if torch.compiler.is_exporting():  # A graph cannot skip the layer, which needs a row.
+            rows = F.pad(rows, (0, 0, 0, torch.sym_max(1 - rows.shape[0], 0)))
+            torch._check(rows.shape[0] >= 1)
+        elif self.done == done:
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)
         return layer(rows, first)[done - first : self.done - first]
 

@@ -33,10 +33,10 @@ class RMSNorm(nn.Module):
 class Layout(NamedTuple):
     """Where the sequences lie among a stack's rows. Empty rows part them."""
 
-    filled: Tensor
+    filled: Tensor | None = None
     """[rows, 1]: 1 in a sequence, and 0 in an empty row."""
-    angles: Tensor | None
-    plan: Blockwise | Fused | None
+    angles: Tensor | None = None
+    plan: Blockwise | Fused | None = None
 
 
 class Attention(nn.Module):
@@ -73,7 +73,8 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         mixed = self.norm(x)
         if self.taps is not None:
-            mixed = depthwise_conv(mixed * layout.filled, self.taps, self.reach.ahead)
+            mixed = mixed if layout.filled is None else mixed * layout.filled
+            mixed = depthwise_conv(mixed, self.taps, self.reach.ahead)
         return x + self.scale * self.down(swiglu(mixed, self.up))
 
 
@@ -142,6 +143,10 @@ class Stack(nn.Module):
     ) -> Tensor:
         """Spread the sequences out, each from position `first`, and run `layers` over them."""
         attends, device = isinstance(layers[0], Attention), x.device
+        if not attends and len(lengths) <= 1:
+            for layer in layers:
+                x = layer(x, Layout())
+            return x
         block = block_size(self.window.behind, infers_on_cpu(x)) if attends else 1
         lengths = lengths or [x.shape[0]]
         # On a CPU each sequence starts a block, so that its neighbours cannot change its rounding.

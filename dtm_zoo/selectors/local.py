@@ -1,6 +1,7 @@
 """Selectors that look no further than the next frame."""
 
 import bisect
+from collections.abc import Sequence
 
 import numba
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.frames import Frames, Starts
 from dtm_zoo.selectors.partition import best_cuts, limit_spans, meet_budget
-from dtm_zoo.selectors.ple import ple_by_budget
+from dtm_zoo.selectors.ple import Distances, ple_by_budget
 
 
 def uniform(frames: Frames, count: int, longest: int) -> Starts:
@@ -76,13 +77,24 @@ def ple_reset(frames: Frames, tau: float, longest: int) -> Starts:
     return _restarting_walk(frames.distances, tau, longest)
 
 
-def ple_reset_with_budget(frames: Frames, count: int, longest: int) -> Starts:
-    """The lowest tau that gives at most `count` spans. The sharpest changes make up the rest."""
-    low, high = 0.0, frames.distances.sum() + 1
+def restarting_tau(clips: Sequence[Distances], count: float, longest: int) -> float:
+    """The lowest tau at which restarting paths cut `clips` into at most `count` spans."""
+    low, high = 0.0, max(steps.sum() for steps in clips) + 1
     for _ in range(50):
         tau = (low + high) / 2
-        low, high = (tau, high) if len(ple_reset(frames, tau, longest)) > count else (low, tau)
-    return meet_budget(frames, ple_reset(frames, high, longest), count, longest)
+        spans = sum(len(_restarting_walk(steps, tau, longest)) for steps in clips)
+        low, high = (tau, high) if spans > count else (low, tau)
+    return high
+
+
+def restarts_by_budget(steps: Distances, count: int, longest: int) -> Starts:
+    """Those of `restarting_tau`. The sharpest changes make up the rest."""
+    starts = _restarting_walk(steps, restarting_tau([steps], count, longest), longest)
+    return meet_budget(steps, starts, count, longest)
+
+
+def ple_reset_with_budget(frames: Frames, count: int, longest: int) -> Starts:
+    return restarts_by_budget(frames.distances, count, longest)
 
 
 def ple_with_budget(frames: Frames, count: int, longest: int) -> Starts:
@@ -94,4 +106,4 @@ def ple_with_budget(frames: Frames, count: int, longest: int) -> Starts:
     starts = cut(count)
     if len(starts) > count:
         starts = cut(bisect.bisect(range(1, count), count, key=lambda steps: len(cut(steps))))
-    return meet_budget(frames, starts, count, longest)
+    return meet_budget(frames.distances, starts, count, longest)

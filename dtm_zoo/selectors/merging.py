@@ -24,7 +24,7 @@ def atome(frames: Frames, count: int, longest: int) -> Starts:
             partners = np.append(kept[1:], len(starts)) - 1
             level = Frames((level.features[kept] + level.features[partners]) / 2)
         starts = starts[kept]
-    return meet_budget(frames, starts, count, longest)
+    return meet_budget(frames.distances, starts, count, longest)
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract"})
@@ -71,4 +71,6 @@ def greedy(frames: Frames, threshold: float, longest: int) -> Starts:
 
 
 def greedy_by_budget(frames: Frames, count: int, longest: int) -> Starts:
-    return meet_budget(frames, _merge(frames.features, count, -np.inf, longest), count, longest)
+    return meet_budget(
+        frames.distances, _merge(frames.features, count, -np.inf, longest), count, longest
+    )

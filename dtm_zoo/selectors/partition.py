@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.selectors.frames import Frames, Starts
+from dtm_zoo.selectors.frames import Starts
+from dtm_zoo.selectors.ple import Distances
 
 MOST_BYTES, MOST_STEPS = 1.2e9, 4e10
 
@@ -95,10 +96,10 @@ def is_partition(starts: Starts, frames: int, longest: int) -> bool:
     return len(starts) > 0 and starts[0] == 0 and lengths.min() > 0 and lengths.max() <= longest
 
 
-def meet_budget(frames: Frames, starts: Starts, count: int, longest: int) -> Starts:
+def meet_budget(steps: Distances, starts: Starts, count: int, longest: int) -> Starts:
     """Exactly `count` spans that keep as many of `starts` as can be, then the sharpest changes."""
     if len(starts) == count:
         return starts
-    scores = frames.distances / (2 * len(frames))
+    scores = steps / (2 * len(steps))
     scores[starts] += 1
     return best_cuts(scores, count, longest)

@@ -5,11 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 Distances = NDArray[np.float64]
 Array = TypeVar("Array", NDArray[Any], Tensor)
+EXPORTED_DOUBLINGS = 24
+"""A graph cannot count its own loops. This many follow 16 million tokens: days of speech."""
 
 
 def cosine_distances(norms: Array, dots: Array) -> Array:
@@ -42,18 +45,37 @@ def crossings(path: Array, tau: float) -> Array:
     return keep
 
 
+def restarts(distances: Tensor, tau: float, longest: int) -> Tensor:
+    """The keep-mask [..., frames] of a path that restarts at each kept frame.
+
+    A span ends where its own path reaches tau, or after `longest` frames. Each frame points to the
+    end of the span that it would start, and the pointers are followed in leaps that double.
+    """
+    frames = distances.shape[-1]
+    padded = F.pad(distances, (0, longest))
+    ahead = torch.stack([padded[..., k : k + frames + 1] for k in range(1, longest)], -1)
+    places = torch.arange(frames + 1)
+    leaps = (places + 1 + (ahead.cumsum(-1) < tau).sum(-1)).clamp(max=frames)
+    kept = (places == 0).expand_as(leaps).long()
+    for _ in range(EXPORTED_DOUBLINGS if torch.compiler.is_exporting() else frames.bit_length()):
+        kept, leaps = kept.scatter_add(-1, leaps, kept), leaps.gather(-1, leaps)
+    return kept[..., :frames] > 0
+
+
 @dataclass
 class PathState:
-    """What PLE remembers of a stream. The sum S is never reset."""
+    """What PLE remembers of a stream."""
 
     last: Tensor | None = None
     """The newest frame."""
     length: float | None = None
     """S at that frame."""
+    open_span: Tensor | None = None
+    """Of a path that restarts: the steps to the newest kept frame and to those after it."""
 
     def distances(self, features: Tensor) -> Tensor:
         """The steps to the next frames, [frames, dim] -> [frames]."""
-        known = 0 if self.last is None else len(self.last)
+        known = 0 if self.last is None else self.last.shape[0]
         features = features if self.last is None else torch.cat([self.last, features])
         self.last = features[-1:].clone()
         return neighbour_distances(features)[known:]
@@ -64,6 +86,13 @@ class PathState:
         path = torch.cat([known, distances]).cumsum(0)
         self.length = float(path[-1]) if len(path) else None
         return crossings(path, tau)[len(known) :]
+
+    def restarts(self, distances: Tensor, tau: float, longest: int) -> Tensor:
+        """The same for a path that restarts."""
+        steps = distances if self.open_span is None else torch.cat([self.open_span, distances])
+        keep = restarts(steps, tau, longest)
+        self.open_span = steps[keep.flip(0).cumsum(0).flip(0) - keep.long() == 0]
+        return keep[steps.shape[0] - distances.shape[0] :]
 
 
 def tau_for_count(distances: Distances, count: float) -> float:

@@ -102,7 +102,9 @@ def _by_budget(selector: Selector, frames: Frames, count: int, longest: int) -> 
     rule = selector.by_threshold
     assert rule is not None
     threshold = _bisect(lambda t: len(rule(frames, t, longest)), selector.thresholds, count)
-    return meet_budget(frames, np.asarray(rule(frames, threshold, longest)), count, longest)
+    return meet_budget(
+        frames.distances, np.asarray(rule(frames, threshold, longest)), count, longest
+    )
 
 
 def select(

@@ -15,7 +15,6 @@ from torch.nn.utils.rnn import pad_sequence
 from dtm_zoo.audio import Wave, resample, write_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm.codec import DTMCodec
-from dtm_zoo.corpus.tokenizing import tokenize
 from dtm_zoo.nn.kernels import project
 from dtm_zoo.nn.precision import PRECISIONS
 from dtm_zoo.pretrained.loading import load_model
@@ -134,6 +133,8 @@ class Suite:
 
     def add_overheads(self, codec: DTMCodec, long_minutes: int) -> None:
         """PLE, short clips, a stream, the corpus tool and a long file, beside the encoder."""
+        from dtm_zoo.corpus.tokenizing import tokenize  # The other cases need no corpus extra.
+
         bare, folder = self._codec(codec)[0], self.scratch / "corpus"
         features = [codec.features(wave, RATE) for wave in self.waves]
         ple = self._add("PLE", lambda: [codec.select(neighbour_distances(x)) for x in features])

@@ -1,5 +1,7 @@
 """Make a small, clean pool look like the audio that users bring."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
@@ -23,6 +25,10 @@ class AugmentConfig(Settings):
     """Share of crops with nothing above 3.4 to 4 kHz."""
     noise: float = Field(default=0, ge=0, le=1)
     """Share of crops with coloured noise, 5 to 35 dB below the speech."""
+    babble: float = Field(default=0, ge=0, le=1)
+    """Share of crops with four other voices, together 12 to 30 dB below the speech."""
+    room: float = Field(default=0, ge=0, le=1)
+    """Share of crops with echoes that die away in 0.15 to 0.7 s, 0 to 15 dB below the speech."""
 
 
 def source_length(samples: int, config: AugmentConfig, rng: np.random.Generator) -> int:
@@ -30,6 +36,26 @@ def source_length(samples: int, config: AugmentConfig, rng: np.random.Generator)
     if not config.speed:
         return samples
     return fft.next_fast_len(round(samples * (1 + config.speed * rng.triangular(-1, 0, 1))), True)
+
+
+def add_babble(
+    wave: Wave, voice: Callable[[], Wave], config: AugmentConfig, rng: np.random.Generator
+) -> Wave:
+    """`voice` gives other speech of the same length."""
+    if not (config.babble and rng.random() < config.babble):
+        return wave
+    others = np.sum([np.roll(voice(), rng.integers(len(wave))) for _ in range(4)], 0)
+    ratio = np.linalg.norm(wave) / (np.linalg.norm(others) + 1e-9)
+    return wave + others * np.float32(ratio * 10 ** (-rng.uniform(12, 30) / 20))
+
+
+def _room(samples: int, sample_rate: int, rng: np.random.Generator) -> NDArray[np.complex128]:
+    """The spectrum of a direct sound and its echoes, which are noise that fades by 60 dB."""
+    length = round(rng.uniform(0.15, 0.7) * sample_rate)
+    response = rng.standard_normal(length) * np.geomspace(1, 1e-3, length)
+    response *= 10 ** (-rng.uniform(0, 15) / 20) / np.linalg.norm(response)
+    response[0] = 1
+    return fft.rfft(response / np.linalg.norm(response), samples)
 
 
 def augment(
@@ -43,6 +69,8 @@ def augment(
     spectrum = np.pad(spectrum, (0, bins - len(spectrum)))
     hertz = np.linspace(0, sample_rate / 2, bins)
 
+    if config.room and rng.random() < config.room:
+        spectrum = spectrum * _room(samples, sample_rate, rng)
     if rng.random() < config.noise:
         noise = rng.standard_normal(2 * bins).view(complex) * (hertz + 50) ** -rng.random()
         ratio = np.linalg.norm(spectrum) / np.linalg.norm(noise)

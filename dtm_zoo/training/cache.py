@@ -1,9 +1,12 @@
 """The audio cache: speech as one file of 16-bit samples, for fast random crops."""
 
+import json
 import logging
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ from dtm_zoo.core.settings import Settings
 from dtm_zoo.corpus.heard import UNREADABLE, Heard, recording_hash
 
 INDEX, SAMPLES, ENDS, CHECKSUMS = "cache.json", "samples.pcm", "ends.npy", "checksums.npz"
+TEXTS = "texts.json"
 BLOCK = 1 << 13
 """Samples under one checksum. A crop reads and checks only the blocks that it touches."""
 log = logging.getLogger(__name__)
@@ -36,6 +40,8 @@ class CacheInfo(Settings):
     """Of the files and options that it was made from."""
     checksum: str | None = None
     """Of the arrays beside this file. Caches of version 0.1 have none."""
+    texts: str | None = None
+    """A checksum of the transcripts. Caches of version 0.1 hold none."""
     license: str | None = None
     credit: str | None = None
 
@@ -103,6 +109,17 @@ class Cache:
     def heard(self) -> Heard:
         return Heard.of(self.checksums.recordings, self.info.speakers, self.info.sample_rate)
 
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each utterance's `spelled` transcript, which is empty if it has none."""
+        if self.info.texts is None:
+            return [""] * len(self.ends)
+        with suppress(OSError, ValueError):
+            stored = (self.folder / TEXTS).read_bytes()
+            if digest(stored) == self.info.texts:
+                return list(json.loads(stored))
+        raise self._damaged()
+
     def span(self, index: int) -> tuple[int, int]:
         """Where an utterance starts and ends, in samples."""
         return int(self.ends[index - 1]) if index else 0, int(self.ends[index])
@@ -118,16 +135,39 @@ class Cache:
 
     def verify(self) -> None:
         """Read all of it."""
+        _ = self.texts
         for start in range(0, self.info.samples, step := 256 * BLOCK):
             self.read(start, min(start + step, self.info.samples))
 
-    def crop(self, samples: int, rng: np.random.Generator) -> Wave:
-        """From one utterance, chosen in proportion to its length; zeros fill out a short one."""
-        index = int(np.searchsorted(self.ends, rng.integers(self.info.samples), side="right"))
+    def _choose(self, rng: np.random.Generator) -> int:
+        """An utterance, in proportion to its length."""
+        return int(np.searchsorted(self.ends, rng.integers(self.info.samples), side="right"))
+
+    def _excerpt(self, index: int, samples: int, rng: np.random.Generator) -> Wave:
+        """At most `samples` from anywhere in an utterance."""
         start, end = self.span(index)
         start += int(rng.integers(max(end - start - samples, 0) + 1))
-        wave = self.read(start, min(start + samples, end))
+        return self.read(start, min(start + samples, end))
+
+    def crop(self, samples: int, rng: np.random.Generator) -> Wave:
+        """From one utterance; zeros fill out a short one."""
+        wave = self._excerpt(self._choose(rng), samples, rng)
         return np.pad(wave, (0, samples - len(wave))) if len(wave) < samples else wave
+
+    def passage(self, samples: int, rng: np.random.Generator) -> tuple[Wave, str, int]:
+        """Utterances one after another, the last of them cut to fit.
+
+        Also returns the text and the samples of the whole, transcribed ones at the start.
+        """
+        waves, texts, filled, spoken = [], [], 0, 0
+        while filled < samples:
+            start, end = self.span(index := self._choose(rng))
+            waves.append(self._excerpt(index, samples - filled, rng))
+            if spoken == filled and len(waves[-1]) == end - start and self.texts[index]:
+                texts.append(self.texts[index])
+                spoken += end - start
+            filled += len(waves[-1])
+        return np.concatenate(waves), " ".join(texts), spoken
 
     def utterances(self) -> Iterator["CachedUtterance"]:
         for index, speaker in enumerate(self.checksums.speakers.tolist()):

@@ -10,16 +10,18 @@ import numpy as np
 from tqdm import tqdm
 
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.core.files import atomic, read_json, remove_scratch, sole_writer, write_json
+from dtm_zoo.core.files import atomic, digest, read_json, remove_scratch, sole_writer, write_json
 from dtm_zoo.core.overwriting import claim_file
 from dtm_zoo.corpus import Utterance
 from dtm_zoo.corpus.heard import training_samples
 from dtm_zoo.corpus.prefetch import prefetched
+from dtm_zoo.corpus.spelling import spelled
 from dtm_zoo.training.cache import (
     CHECKSUMS,
     ENDS,
     INDEX,
     SAMPLES,
+    TEXTS,
     Cache,
     CacheInfo,
     compute_checksums,
@@ -30,10 +32,10 @@ log = logging.getLogger(__name__)
 
 
 def _signature(utterances: Iterable[Utterance], *options: object) -> str:
-    digest = hashlib.sha256(repr(options).encode())
-    for utterance in utterances:
-        digest.update(ascii((utterance.id, utterance.speaker, utterance.stamp())).encode())
-    return digest.hexdigest()[:16]
+    inputs = hashlib.sha256(repr(options).encode())
+    for one in utterances:
+        inputs.update(ascii((one.id, one.speaker, one.text, one.stamp())).encode())
+    return inputs.hexdigest()[:16]
 
 
 def _stored_info(folder: Path) -> CacheInfo | None:
@@ -60,7 +62,7 @@ def _write(
     inputs: str,
 ) -> CacheInfo:
     """Write all but the index, which is deleted until the caller writes it."""
-    lengths, speakers, digest, dropped = [], [], hashlib.sha256(), 0
+    lengths, speakers, texts, contents, dropped = [], [], [], hashlib.sha256(), 0
     waves = prefetched(lambda utterance: utterance.read(rate), utterances, jobs, 4 * jobs)
     with atomic(folder / SAMPLES) as scratch, scratch.open("wb") as file:
         for utterance, future in tqdm(waves, desc=folder.name, unit=" files", disable=None):
@@ -76,7 +78,8 @@ def _write(
             file.write(training_samples(wave).data)
             lengths.append(len(wave))
             speakers.append(utterance.speaker or "")
-            digest.update(f"{utterance.id} {len(wave)}\n".encode())
+            texts.append(spelled(utterance.text or ""))
+            contents.update(f"{utterance.id} {len(wave)}\n".encode())
         if not lengths:
             raise InputError(f"{folder}: no readable speech of {min_seconds} s or more")
         (folder / INDEX).unlink(missing_ok=True)
@@ -89,14 +92,16 @@ def _write(
         np.save(file, ends)
     with atomic(folder / CHECKSUMS) as scratch, scratch.open("wb") as file:
         np.savez(file, **checksums._asdict())
+    write_json(folder / TEXTS, texts)
     return CacheInfo(
         sample_rate=rate,
         utterances=len(lengths),
         samples=sum(lengths),
         speakers=list(places),
-        digest=digest.hexdigest()[:16],
+        digest=contents.hexdigest()[:16],
         inputs=inputs,
         checksum=checksums.digest(ends),
+        texts=digest((folder / TEXTS).read_bytes()),
     )
 
 
@@ -118,7 +123,7 @@ def build_cache(
     """
     old = _stored_info(folder)
     if not (old or (folder / ".lock").exists()):
-        for name in (INDEX, SAMPLES, ENDS, CHECKSUMS):
+        for name in (INDEX, SAMPLES, ENDS, CHECKSUMS, TEXTS):
             claim_file(folder / name, "dtm-zoo cache", force=force)
     inputs = _signature(read(), sample_rate, min_seconds)
     with sole_writer(folder / ".lock", f"{folder}: another process is writing this cache"):

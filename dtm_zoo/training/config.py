@@ -109,7 +109,7 @@ class LossWeights(RootModel[dict[str, NonNegativeFloat]]):
                 f"unknown key '{name}'; the nearest valid one is '{nearest(name, LOSSES)}'"
             )
         used = {name: weights[name] for name in LOSSES if weights.get(name)}
-        if all(LOSSES[name].adversarial or name in ("quantizer", "pitch") for name in used):
+        if all(LOSSES[name].adversarial or name in ("quantizer", "pitch", "ctc") for name in used):
             raise ValueError("needs a reconstruction loss, such as mel")
         return used
 
@@ -138,6 +138,8 @@ class Recipe(Settings):
             raise ValueError(f"loss.teacher needs train.crop_seconds of {LONGEST_SECONDS} or less")
         if ("pitch" in self.loss.root) != (self.model.head == "source-filter" and not self.merging):
             raise ValueError("loss.pitch goes with model.head: source-filter; give both or neither")
+        if "ctc" in self.loss.root and (self.train.freeze_encoder or not self.model.speller):
+            raise ValueError("loss.ctc needs model.speller, and an encoder that is not frozen")
         judges = self.discriminator
         if self.loss.uses_discriminator and not (
             judges.periods or judges.windows or judges.patches

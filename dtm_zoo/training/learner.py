@@ -15,6 +15,7 @@ from dtm_zoo.nn.source_filter import Mixer
 from dtm_zoo.nn.transformer import Attention, FeedForward
 from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.controller import TauController
+from dtm_zoo.training.crops import Batch
 from dtm_zoo.training.discriminators import Discriminators, Verdict, least_squares
 from dtm_zoo.training.losses import LOSSES, Comparison
 from dtm_zoo.training.optimizers import Optimizers
@@ -79,11 +80,13 @@ class Learner:
         self.discriminators.requires_grad_(True)
         return verdict
 
-    def step(self, batch: Tensor, rows: range, step: int, scale: float) -> dict[str, float]:
-        """Learn from this process's crops [batch, samples]; returns means over all processes."""
+    def step(self, batch: Batch, rows: range, step: int, scale: float) -> dict[str, float]:
+        """Learn from this process's crops; returns means over all processes."""
         recipe, parts = self.recipe, self.recipe.train.accumulation
         size = len(rows) // parts
-        micro = [(batch[i : i + size], step, rows[i : i + size]) for i in range(0, len(rows), size)]
+        shares = [slice(first, first + size) for first in range(0, len(rows), size)]
+        waves = batch.waves.to(self.accelerator.device, non_blocking=True)
+        micro = [(waves[share], step, rows[share]) for share in shares]
         adversarial = recipe.loss.uses_discriminator and step >= recipe.discriminator.start_step
         weights = {
             k: v for k, v in recipe.loss.root.items() if adversarial or not LOSSES[k].adversarial
@@ -92,7 +95,7 @@ class Learner:
         totals: dict[str, Tensor] = {}
 
         def record(name: str, value: Tensor) -> None:
-            totals[name] = totals.get(name, 0) + value.detach().float().to(batch.device) / parts
+            totals[name] = totals.get(name, 0) + value.detach().float().to(waves.device) / parts
 
         kept = None
         if adversarial:
@@ -116,8 +119,8 @@ class Learner:
             with self._accumulating(self.shared_codec, part):
                 made = kept or self._reconstruct(self.shared_codec, *crops, synthesize)
                 wave, rate = crops[0], self.codec.sample_rate
-                judge = partial(self._judge, wave)
-                compared = Comparison(wave, made, rate, recipe, judge, self.loss_modules)
+                judge, said = partial(self._judge, wave), batch.transcripts[shares[part]]
+                compared = Comparison(wave, made, rate, recipe, judge, self.loss_modules, said)
                 found = {name: LOSSES[name].function(compared) for name in weights}
                 # The quantizer's weights must get a gradient, if only of 0, in every process.
                 loss = sum((weights[k] * v for k, v in found.items()), 0 * made.quantizer_loss)

@@ -1,17 +1,19 @@
 """Every loss by name. To add one, write a function of a `Comparison` under `@register_loss`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.core.registry import Registry
 from dtm_zoo.nn.mel import MultiScaleMel
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.training import perceptual
+from dtm_zoo.training.crops import Transcript
 from dtm_zoo.training.discriminators import Verdict, least_squares
 from dtm_zoo.training.pitch import pitch_loss
 from dtm_zoo.training.teacher import TeacherLoss
@@ -21,6 +23,16 @@ if TYPE_CHECKING:
     from dtm_zoo.training.trainees import Output
 
 Module = TypeVar("Module", bound=nn.Module)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _compiled(function: Any) -> Any:
+    return torch.compile(function, dynamic=False)
+
+
+def _power(log_magnitude: Tensor) -> Tensor:
+    return (2 * log_magnitude).exp()
 
 
 @dataclass
@@ -35,12 +47,18 @@ class Comparison:
     judge: Callable[[Tensor], Verdict]
     """The discriminators."""
     modules: dict[Any, nn.Module]
+    transcripts: Sequence[Transcript] = ()
+    """Of each crop's start."""
 
     def module(self, kind: Callable[..., Module], *arguments: Any) -> Module:
         """`kind(*arguments)` on the batch's device, made once for the whole run."""
         if (kind, arguments) not in self.modules:
             self.modules[kind, arguments] = kind(*arguments).to(self.target.device)
         return self.modules[kind, arguments]  # type: ignore[return-value]
+
+    def fused(self, function: Function) -> Function:
+        """`function`, compiled if the recipe says so. That saves passes over large tensors."""
+        return _compiled(function) if self.recipe.train.compile else function
 
     @property
     def wave(self) -> Tensor:
@@ -58,11 +76,12 @@ class Comparison:
         predicted = self.output.prediction.log_magnitude
         if predicted is None or self.recipe.train.synthesize:
             return self.stft.power(self.wave), self.stft.power(self.target)
-        return (2 * predicted).exp(), self.stft.power(self.target)
+        return self.fused(_power)(predicted), self.stft.power(self.target)
 
     @cached_property
     def spectra(self) -> tuple[perceptual.Spectra, perceptual.Spectra]:
-        return self.module(perceptual.Bands, self.stft.bins, self.sample_rate)(*self.powers)
+        bands = self.module(perceptual.Bands, self.stft.bins, self.sample_rate)
+        return self.fused(perceptual.Bands.forward)(bands, *self.powers)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -127,12 +146,12 @@ def feature_matching(batch: Comparison) -> Tensor:
 
 @register_loss("compressed", needs_wave=False)
 def compressed(batch: Comparison) -> Tensor:
-    return perceptual.compressed_loss(*(side.power for side in batch.spectra))
+    return batch.fused(perceptual.compressed_loss)(*(side.power for side in batch.spectra))
 
 
 @register_loss("loudness", needs_wave=False)
 def loudness(batch: Comparison) -> Tensor:
-    return perceptual.loudness_loss(*(side.mel for side in batch.spectra))
+    return batch.fused(perceptual.loudness_loss)(*(side.mel for side in batch.spectra))
 
 
 @register_loss("log_band", needs_wave=False)
@@ -161,3 +180,20 @@ def pitch(batch: Comparison) -> Tensor:
     return pitch_loss(
         batch.output.prediction.pitch, batch.target, batch.stft.hop, batch.sample_rate
     )
+
+
+@register_loss("ctc", needs_wave=False)
+def ctc(batch: Comparison) -> Tensor:
+    """Nats for each letter of the transcripts. A text that is too long for its frames adds none."""
+    assert batch.output.letters is not None
+    texts = [one.text.encode() for one in batch.transcripts]
+    size, letters = batch.recipe.model.frame_samples, list(b"".join(texts))
+    total = F.ctc_loss(
+        batch.output.letters.float().log_softmax(-1).transpose(0, 1),
+        torch.tensor(letters, dtype=torch.int64, device=batch.target.device),
+        torch.tensor([max(-(-one.samples // size), 1) for one in batch.transcripts]),
+        torch.tensor(list(map(len, texts))),
+        reduction="none",
+        zero_infinity=True,
+    )
+    return (total * total.new_tensor(list(map(bool, texts)))).sum() / max(len(letters), 1)

@@ -90,6 +90,8 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
                 f"{recipe.train.init_from}: the recipe's encoder makes other tokens than this "
                 "model's, so it cannot be frozen; use the recipe that the model was trained with"
             )
+    if codec.speller:
+        codec.speller.requires_grad_("ctc" in recipe.loss.root)
     return DTMTrainee(codec, recipe.train)
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm.codec import ENCODER_PARTS, DTMCodec
+from dtm_zoo.codecs.dtm.selection import counted_mask
 from dtm_zoo.codecs.merging.codec import MergingCodec
 from dtm_zoo.nn.heads import Prediction
 from dtm_zoo.selectors import Frames, select
 from dtm_zoo.selectors.frames import Starts
-from dtm_zoo.selectors.ple import ple_by_budget
 from dtm_zoo.selectors.registry import find_selector
 from dtm_zoo.training.config import MixtureConfig, TrainConfig
 
@@ -24,6 +24,8 @@ class Output(NamedTuple):
     quantizer_loss: Tensor
     masked: float | None
     """The share of frames that tau masks, where there is a tau to steer."""
+    letters: Tensor | None = None
+    """The speller's logits, [batch, frames, letters]."""
 
 
 class Trainee(Protocol):
@@ -59,7 +61,7 @@ class DTMTrainee:
             if model.selection == "random":
                 keep[index] = np.concatenate([[True], rng.permutation(frames - 1) < budget - 1])
             elif varied:
-                keep[index] = ple_by_budget(distances[index].numpy(), budget)
+                keep[index] = counted_mask(model, distances[index], budget).numpy()
         return torch.from_numpy(keep)
 
     def reconstruct(
@@ -70,7 +72,7 @@ class DTMTrainee:
         made = network(wave, partial(self._masks, step, rows), synthesize)
         kept = float(codec.select(made.distances).double().mean())
         masked = None if codec.config.stride else 1 - kept
-        return Output(made.wave, made.prediction, made.quantizer_loss, masked)
+        return Output(made.wave, made.prediction, made.quantizer_loss, masked, made.letters)
 
 
 class MergingTrainee:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from dtm_zoo.codecs.zoo.card import parent_credit
@@ -21,7 +20,7 @@ from dtm_zoo.corpus.heard import Heard
 from dtm_zoo.training import experiment, starting
 from dtm_zoo.training.cache import Cache
 from dtm_zoo.training.config import Recipe, TrainConfig
-from dtm_zoo.training.crops import Crops
+from dtm_zoo.training.crops import Batch, Crops
 from dtm_zoo.training.held_out import held_out
 from dtm_zoo.training.learner import Learner
 from dtm_zoo.training.validation import validate
@@ -47,13 +46,13 @@ def _own_rows(config: TrainConfig, accelerator: Accelerator) -> range:
     return range(accelerator.process_index * size, (accelerator.process_index + 1) * size)
 
 
-class _Batches(Dataset[Tensor | InputError]):
+class _Batches(Dataset[Batch | InputError]):
     """Passes on an error as a value, since a loader's worker would wrap it in a traceback."""
 
     def __init__(self, crops: Crops) -> None:
         self.crops = crops
 
-    def __getitem__(self, step: int) -> Tensor | InputError:
+    def __getitem__(self, step: int) -> Batch | InputError:
         try:
             return self.crops[step]
         except InputError as error:
@@ -106,6 +105,11 @@ class Trainer(Loop):
             self.recipe_name, self.overrides = self.origin["recipe"], self.origin["overrides"]
         else:
             self._begin()
+        if "ctc" in self.recipe.loss.root and not any(any(cache.texts) for cache in self.caches):
+            raise InputError(
+                f"{self.caches[0].folder}: loss.ctc needs transcripts; run `dtm-zoo cache` on a "
+                "corpus that has them, or pass loss.ctc=0"
+            )
         self.valid = held_out(self.valid_source, self.heard, self.config.valid_utterances)
         networks = starting.initial_networks(self.recipe, resuming=bool(state))
         self.learner = Learner(self.recipe, *networks, self.accelerator)
@@ -130,12 +134,10 @@ class Trainer(Loop):
             return 0.0
         return torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
 
-    def batches(self, steps: range) -> DataLoader[Tensor | InputError]:
+    def batches(self, steps: range) -> DataLoader[Batch | InputError]:
         space, config = self.learner.codec.space, self.config
         samples = max(round(config.crop_seconds * space.frame_rate), 1) * space.frame_samples
-        crops = Crops(
-            self.caches, samples, space.sample_rate, self.rows, config.seed, self.recipe.augment
-        )
+        crops = Crops(self.caches, samples, space.sample_rate, self.rows, self.recipe)
         return DataLoader(
             _Batches(crops),
             batch_size=None,
@@ -145,11 +147,10 @@ class Trainer(Loop):
             worker_init_fn=_ignore_signals,
         )
 
-    def learn(self, batch: Tensor | InputError) -> dict[str, float]:
+    def learn(self, batch: Batch | InputError) -> dict[str, float]:
         if isinstance(batch, InputError):
             raise batch
         scale = self.recipe.optimizer.scale(self.step, self.progress)
-        batch = batch.to(self.accelerator.device, non_blocking=True)
         values = self.learner.step(batch, self.rows, self.step, scale)
         return values | {"lr": scale * self.recipe.optimizer.lr}
 

@@ -20,6 +20,7 @@ optimizer:
 loss:
   adversarial: 0.025
   pitch: 0.05
+  ctc: 0
 discriminator:
   periods: []
   windows: []

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dtm_zoo.codecs.base import Audio
 from dtm_zoo.codecs.dtm.config import CodecConfig
 from dtm_zoo.codecs.dtm.inference import DTMInference
+from dtm_zoo.codecs.dtm.selection import fitted_tau
 from dtm_zoo.codecs.zoo import catalog
 from dtm_zoo.codecs.zoo.saving import save_model
 from dtm_zoo.codecs.zoo.weights import fingerprint, load_weights
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.recipes import read_recipe, recipe_name
-from dtm_zoo.selectors.ple import tau_for_count
 from dtm_zoo.tokens.space import TokenSpace
 
 ENCODER_PARTS = (
@@ -136,28 +135,37 @@ class DTMCodec(DTMInference):
         self.defaults = self._selection(options)
         self.name = catalog.spec(self.name, options)
 
-    def calibrate(self, clips: Sequence[Audio], sample_rate: int | None = None) -> float:
-        """Set `tau` so that these clips get the recipe's token rate on average.
+    def calibrate(
+        self,
+        clips: Sequence[Audio],
+        sample_rate: int | None = None,
+        token_rate: float | None = None,
+    ) -> float:
+        """Set `tau` so that these clips get a token rate on average.
 
         Args:
             clips: Files or 1-D arrays of the kind of speech that you will encode.
             sample_rate: The arrays' rate in Hz.
+            token_rate: Tokens a second; the recipe's by default.
 
         Returns:
             The new `tau`.
+
+        Example:
+            >>> codec.calibrate(["speech.flac"], token_rate=40)
         """
+        self.check_token_rate(token_rate)
+        config = self.config
         with self._inferring():
-            steps = [self._distances(self._blocks(clip, sample_rate))[0] for clip in clips]
-        pooled = np.concatenate(steps) + 1e-12
-        # A clip keeps its first frame for nothing, and leaves half a step unfinished.
-        crossings = self.config.keep_ratio * len(pooled) - len(steps) / 2
-        self.tau = tau_for_count(pooled, max(crossings, 0.5))
+            steps = [self._distances(self._blocks(clip, sample_rate))[0].numpy() for clip in clips]
+        ratio = token_rate / config.frame_rate if token_rate else config.keep_ratio
+        self.tau = fitted_tau(config, steps, ratio * sum(map(len, steps)))
         return self.tau
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> Tensor:
-        """The dense encoder's output, [frames, width]: what PLE selects on."""
+        """What PLE selects on, [frames, dim]: by default, the dense encoder's output."""
         with self._inferring():
-            return self._dense(self._blocks(audio, sample_rate))
+            return self._points(self._blocks(audio, sample_rate))
 
     def code_vectors(self) -> Tensor:
         codes = torch.arange(2**self.config.quantizer.bits, device=self.device)

@@ -72,8 +72,16 @@ class CodecConfig(Settings):
     dense_decoder: StackConfig = StackConfig(layers=6)
     quantizer: QuantizerConfig = QuantizerConfig()
 
-    selection: Literal["ple", "random", "fixed"] = "ple"
-    """`random` trains on random masks and encodes with PLE; `fixed` is the FFR twin."""
+    speller: StackConfig | None = None
+    """Reads the transcript from the codes, for the `ctc` loss. Encoding and decoding skip it."""
+
+    selection: Literal["ple", "ple-reset", "random", "fixed"] = "ple"
+    """`ple-reset` restarts the path at each token; `random` trains on random masks and encodes with
+    PLE; `fixed` is the FFR twin."""
+    max_span: int = Field(default=6, ge=2, le=255)
+    """The most frames in a token of `ple-reset`."""
+    path: Literal["features", "bands"] = "features"
+    """PLE follows the dense encoder's features, or the magnitude stem's loudness in a few bands."""
     keep_ratio: float = Field(default=0.5, gt=0, lt=1)
     packing: Literal["keep", "mean", "conv"] = "keep"
     unpacking: Literal["mask", "mask+carry", "repeat", "conv"] = "mask"
@@ -107,7 +115,8 @@ class CodecConfig(Settings):
         # These count only where they are unusual, so that released fingerprints hold.
         reach = [self.frame_hops, self.level_lookahead, *(s.lookahead for s in stacks)]
         usual = [2 if self.stem == "complex" else 1, LEVEL_HOPS, None, None]
-        return settings if reach == usual else settings + reach
+        settings += reach * (reach != usual)
+        return settings + [self.max_span] * self.restarts + ["bands"] * (self.path == "bands")
 
     @property
     def frame_rate(self) -> float:
@@ -117,6 +126,15 @@ class CodecConfig(Settings):
     def stride(self) -> int | None:
         """Frames a token of a fixed-rate codec; None for a variable rate."""
         return round(1 / self.keep_ratio) if self.selection == "fixed" else None
+
+    @property
+    def restarts(self) -> bool:
+        return self.selection == "ple-reset"
+
+    @property
+    def longest_span(self) -> int | None:
+        """The most frames in a token that the codec chooses itself; None if there is no limit."""
+        return self.max_span if self.restarts else self.stride
 
     @property
     def token_rate(self) -> float:
@@ -148,6 +166,10 @@ class CodecConfig(Settings):
             raise ValueError("fixed selection needs a keep_ratio of 1/2, 1/3, ...")
         if "conv" in (self.packing, self.unpacking) and not self.stride:
             raise ValueError("conv packing and unpacking need selection: fixed")
+        if self.restarts and self.keep_ratio * self.max_span <= 1:
+            raise ValueError("ple-reset needs a max_span above the mean span, 1 / keep_ratio")
+        if self.path == "bands" and self.stem != "magnitude":
+            raise ValueError("path: bands needs stem: magnitude")
         return self
 
 
@@ -162,7 +184,7 @@ class Selection(Settings):
     @property
     def needs_features(self) -> bool:
         """Whether a selector must see the whole clip's features, and not only PLE's steps."""
-        return (self.selector, self.threshold, self.max_span) != (None, None, None)
+        return (self.selector, self.max_span) != (None, None)
 
     def streams_in(self, config: CodecConfig) -> bool:
         """Whether such a codec can choose each frame as it arrives."""
@@ -172,4 +194,6 @@ class Selection(Settings):
     def _check(self) -> Self:
         if self.threshold is not None and self.token_rate is not None:
             raise ValueError("pass a threshold or a token_rate, not both")
+        if self.selector is None and self.threshold is not None and not self.threshold > 0:
+            raise ValueError(f"PLE needs a threshold above 0, not {self.threshold}")
         return self

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.dtm.network import DTMNetwork
+from dtm_zoo.nn.packing import OpenSpan
 from dtm_zoo.nn.streams import Rows
 
 
@@ -42,32 +43,38 @@ def upload(values: Tensor, device: torch.device) -> Tensor:
 
 
 class Encoding:
-    """One stream through the encoder. A keep-mask given in advance replaces the codec's own."""
+    """One stream through the encoder.
 
-    def __init__(self, network: DTMNetwork, size: int, keep: Tensor | None = None) -> None:
-        self.network, self.size, self.keep = network, size, keep
+    A keep-mask given in advance replaces the codec's own selection, and `tau` its threshold.
+    """
+
+    def __init__(
+        self, network: DTMNetwork, size: int, keep: Tensor | None = None, tau: float | None = None
+    ) -> None:
+        self.network, self.size, self.keep, self.tau = network, size, keep, tau
         self.state, self.device = network.start_encoding(), next(network.parameters()).device
+        if keep is not None:
+            self.state = self.state._replace(span=OpenSpan())  # Its spans may be of any length.
         self.unframed = torch.zeros(0)
 
     def analyze(self, wave: Wave, last: bool) -> Iterator[tuple[Rows, Tensor]]:
-        """The dense features that `wave` makes final, and PLE's steps to them."""
+        """The dense features that `wave` makes final, and their points of PLE's path."""
         samples, hop = torch.cat([self.unframed, torch.from_numpy(wave)]), self.network.head.outputs
         whole = len(samples) if last else len(samples) // hop * hop
         self.unframed = samples[whole:].clone()
         parts = self.network.framed(samples[:whole]).split(self.size)
-        assert self.state.path
         for part in parts:
             framed = Rows.of(upload(part, self.device), last and part is parts[-1])
-            dense = self.network.analyze(framed, self.state)
-            yield dense, self.state.path.distances(dense.values)
+            yield self.network.analyze(framed, self.state)
 
     def __call__(self, wave: Wave, last: bool) -> tuple[Tensor, Tensor]:
         codes, spans = [], []
-        for dense, distances in self.analyze(wave, last):
+        assert self.state.path
+        for dense, points in self.analyze(wave, last):
             if self.keep is None:
-                keep = self.network.select(distances, self.state)
+                keep = self.network.select(self.state.path.distances(points), self.state, self.tau)
             else:
-                keep, self.keep = self.keep.tensor_split([len(distances)])
+                keep, self.keep = self.keep.tensor_split([len(points)])
             latents, durations = self.network.compress(dense, keep, self.state)
             codes.append(
                 self.network.quantizer(latents.values).codes if len(durations) else durations

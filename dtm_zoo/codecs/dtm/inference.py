@@ -1,7 +1,6 @@
 """The DTM network behind the interface that every codec offers."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.dtm.config import Selection
 from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, pieces, upload
 from dtm_zoo.codecs.dtm.network import DTMNetwork
-from dtm_zoo.codecs.dtm.selection import keep_mask
+from dtm_zoo.codecs.dtm.selection import own_mask, selector_mask
 from dtm_zoo.core.batching import batches
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.streams import Rows
 from dtm_zoo.selectors import Frames
-from dtm_zoo.selectors.ple import neighbour_distances
+from dtm_zoo.selectors.ple import PathState, neighbour_distances
 from dtm_zoo.tokens.batch import Features
 from dtm_zoo.tokens.sequence import Tokens
 
@@ -45,49 +44,52 @@ class DTMInference(DTMNetwork, Codec):
 
     @property
     def latency(self) -> float | None:
-        if not (stride := self.config.stride):
+        if not (span := self.config.longest_span):
             return None  # A token waits for its span's end, and a pause may last for ever.
         dense = (self.stem, self.dense_encoder, self.dense_decoder, self.head)
         tokens = 1 + self.packed_encoder.reach.ahead + self.packed_decoder.reach.ahead
-        frames = sum(stage.reach.ahead for stage in dense) + stride * tokens
+        frames = sum(stage.reach.ahead for stage in dense) + span * tokens
         return frames / self.config.frame_rate
 
     def _selection(self, options: dict[str, Any]) -> Selection:
         given = {key: value for key, value in options.items() if value is not None}
         chosen = Selection.parse(self.defaults.model_dump() | given, self.name)
         self.check_token_rate(chosen.token_rate)
-        if chosen.needs_features and self.config.stride:
+        if self.config.stride and (chosen.needs_features or chosen.threshold):
             raise InputError(f"{self.name} has a fixed rate, so it takes no selector")
         return chosen
 
     def _pieces(self, blocks: Blocks) -> Iterator[tuple[Wave, bool]]:
         return pieces(blocks(), self.piece_size * self.config.frame_samples)
 
-    def _dense(self, blocks: Blocks) -> Tensor:
+    def _points(self, blocks: Blocks) -> Tensor:
         stream = Encoding(self, self.piece_size)
-        return torch.cat([x.values for p in self._pieces(blocks) for x, _ in stream.analyze(*p)])
+        return torch.cat([x for piece in self._pieces(blocks) for _, x in stream.analyze(*piece)])
 
     def _distances(self, blocks: Blocks) -> tuple[Tensor, int]:
         """PLE's steps over a clip, and its samples."""
-        stream, samples = Encoding(self, self.piece_size), 0
+        stream, path, samples = Encoding(self, self.piece_size), PathState(), 0
         steps: list[float] = []  # Not tensors: small survivors among large ones fragment the heap.
         for wave, last in self._pieces(blocks):
             samples += len(wave)
-            steps += chain.from_iterable(d.tolist() for _, d in stream.analyze(wave, last))
+            for _, points in stream.analyze(wave, last):
+                steps += path.distances(points).tolist()
         return torch.tensor(steps, dtype=torch.float64), samples
 
     def _latents(self, waves: Sequence[Tensor], options: Selection) -> tuple[Rows, Tensor]:
         """The quantizer's input for whole clips, laid end to end, and its durations."""
         framed = [self.framed(wave) for wave in waves]
         samples = upload(torch.cat(framed), self.device)
-        dense = self.analyze(Rows(samples, list(map(len, framed))))
-        steps, space, masks = neighbour_distances(dense.values), self.space, []
-        for wave, x, distances in zip(
-            waves, dense.split(), dense.following(steps).split(), strict=True
-        ):
+        dense, points = self.analyze(Rows(samples, list(map(len, framed))))
+        columns = (dense.following(x).split() for x in (points, neighbour_distances(points)))
+        masks = []
+        for wave, own, distances in zip(waves, *columns, strict=True):
             distances[0] = 0
-            frames = partial(_frames, x, wave)
-            masks.append(keep_mask(self, space, options, distances, len(wave), frames))
+            if options.needs_features:
+                frames = Frames(own.detach(), wave.numpy(force=True))
+                masks.append(selector_mask(self, options, frames, len(wave)))
+            else:
+                masks.append(own_mask(self, options, distances, len(wave)))
         return self.compress(dense, torch.cat(masks))
 
     def _encode_long(
@@ -95,15 +97,12 @@ class DTMInference(DTMNetwork, Codec):
     ) -> Encoded:
         """A choice that depends on the whole clip takes a pass of its own over the audio."""
         keep = None
-        if not options.streams_in(self.config):
-            keep = keep_mask(
-                self,
-                self.space,
-                options,
-                *self._distances(blocks),
-                lambda: Frames(self._dense(blocks), np.concatenate(list(blocks()))),
-            )
-        stream, samples = Encoding(self, self.piece_size, keep), 0
+        if options.needs_features:
+            whole = np.concatenate(list(blocks()))
+            keep = selector_mask(self, options, Frames(self._points(blocks), whole), len(whole))
+        elif not options.streams_in(self.config):
+            keep = own_mask(self, options, *self._distances(blocks))
+        stream, samples = Encoding(self, self.piece_size, keep, options.threshold), 0
         codes: list[int] = []
         durations: list[int] = []
         for wave, last in parts:
@@ -164,16 +163,13 @@ class DTMInference(DTMNetwork, Codec):
         return frames if frames <= self.piece_size else frames + self._batch_frames
 
     def _start_encoding(self, **options: Any) -> Encoding:
-        if not self._selection(options).streams_in(self.config):
+        selection = self._selection(options)
+        if not selection.streams_in(self.config):
             raise InputError(
                 f"{self.name}: a token_rate or selector needs the whole clip, so it cannot stream; "
-                "steer a stream's rate with codec.tau"
+                "steer a stream's rate with threshold=, or with codec.calibrate"
             )
-        return Encoding(self, self.piece_size)
+        return Encoding(self, self.piece_size, tau=selection.threshold)
 
     def _start_decoding(self) -> Decoding:
         return Decoding(self, self.piece_size)
-
-
-def _frames(features: Tensor, wave: Tensor) -> Frames:
-    return Frames(features.detach(), wave.numpy(force=True))

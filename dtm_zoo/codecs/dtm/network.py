@@ -16,18 +16,20 @@ from dtm_zoo.nn.heads import ComplexHead, Head, MagnitudeHead, Prediction
 from dtm_zoo.nn.packing import DurationEmbedding, OpenSpan, Pack, Unpack
 from dtm_zoo.nn.quantizers import FSQ, VQ, SphericalVQ
 from dtm_zoo.nn.source_filter import SourceFilterHead
-from dtm_zoo.nn.stems import ComplexStem, MagnitudeStem
+from dtm_zoo.nn.speller import Speller
+from dtm_zoo.nn.stems import BandPath, ComplexStem, MagnitudeState, MagnitudeStem
 from dtm_zoo.nn.stft import STFT
-from dtm_zoo.nn.streams import Delay, Local, Overlap, Reach, Rows
+from dtm_zoo.nn.streams import Delay, Overlap, Reach, Rows
 from dtm_zoo.nn.transformer import Stack
-from dtm_zoo.selectors.ple import PathState, crossings, neighbour_distances
+from dtm_zoo.selectors.ple import PathState, crossings, neighbour_distances, restarts
 
 CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
 
 
 class EncoderState(NamedTuple):
-    stem: Overlap | None = None
+    stem: Overlap | MagnitudeState | None = None
     dense: list[Overlap] | None = None
+    points: Delay | None = None
     path: PathState | None = None
     span: OpenSpan | None = None
     packed: list[Overlap] | None = None
@@ -55,13 +57,16 @@ class Reconstruction(NamedTuple):
     distances: Tensor
     """[batch, frames], the steps of PLE's path."""
     quantizer_loss: Tensor
+    letters: Tensor | None
+    """The speller's logits, [batch, frames, letters]."""
 
 
-def _stem(config: CodecConfig, stft: STFT) -> Local:
+def _stem(config: CodecConfig, stft: STFT) -> ComplexStem | MagnitudeStem:
     if config.stem == "complex":
         return ComplexStem(stft, config.frame_hops, config.width, config.norm_eps)
     level = Reach(LEVEL_HOPS, config.level_lookahead)
-    return MagnitudeStem(stft, config.frame_hops, config.width, level)
+    path = BandPath(stft, config.frame_hops, config.sample_rate) if config.path == "bands" else None
+    return MagnitudeStem(stft, config.frame_hops, config.width, level, path)
 
 
 def _head(config: CodecConfig, stft: STFT) -> Head:
@@ -84,8 +89,12 @@ class DTMNetwork(nn.Module):
         width, bottleneck = config.width, config.quantizer
         stft = STFT(config.n_fft, config.hop)
 
-        def stack(shape: StackConfig) -> Stack:
-            sizes = {"width": width, "heads": config.heads, "hidden": config.hidden}
+        def stack(shape: StackConfig, shrink: int = 1) -> Stack:
+            sizes = {
+                "width": width // shrink,
+                "heads": config.heads,
+                "hidden": config.hidden // shrink,
+            }
             return Stack(eps=config.norm_eps, **sizes, **dict(shape))
 
         # The fingerprint hashes the names of the encoder's weights: rename none of them.
@@ -104,6 +113,7 @@ class DTMNetwork(nn.Module):
         self.unpack = Unpack(config.unpacking, width, config.stride or 1)
         self.dense_decoder = stack(config.dense_decoder)
         self.head = _head(config, stft)
+        self.speller = Speller(width, stack(config.speller, 2)) if config.speller else None
         if config.init == "paper":
             self._initialize_as_paper()
 
@@ -118,7 +128,8 @@ class DTMNetwork(nn.Module):
 
     def start_encoding(self) -> EncoderState:
         dense, packed = self.dense_encoder.start(), self.packed_encoder.start()
-        return EncoderState(self.stem.start(), dense, PathState(), OpenSpan(), packed, Delay())
+        span = OpenSpan(self.config.longest_span)
+        return EncoderState(self.stem.start(), dense, Delay(), PathState(), span, packed, Delay())
 
     def start_decoding(self) -> DecoderState:
         packed, dense = self.packed_decoder.start(), self.dense_decoder.start()
@@ -129,19 +140,31 @@ class DTMNetwork(nn.Module):
         size = self.config.frame_samples
         return F.pad(wave, (0, -wave.shape[-1] % size)).unflatten(-1, (-1, size))
 
-    def analyze(self, samples: Rows, state: EncoderState = WHOLE_INPUT) -> Rows:
-        """Framed samples -> the features that PLE selects on, [frames, width]."""
-        return self.dense_encoder(self.stem(samples, state.stem), state.dense)
+    def analyze(self, samples: Rows, state: EncoderState = WHOLE_INPUT) -> tuple[Rows, Tensor]:
+        """Framed samples -> features [frames, width], and PLE's points [frames, dim]."""
+        x, width = self.stem(samples, state.stem), self.config.width
+        dense = self.dense_encoder(x.following(x.values[:, :width]), state.dense)
+        if self.config.path == "features":
+            return dense, dense.values
+        points = x.values[:, width:]
+        return dense, state.points.push(points, dense.values.shape[0]) if state.points else points
 
-    def select(self, distances: Tensor, state: EncoderState = WHOLE_INPUT) -> Tensor:
-        """The codec's own keep-mask, [..., frames]: PLE at `tau`, or the fixed grid."""
-        if self.config.stride:
+    def select(
+        self, distances: Tensor, state: EncoderState = WHOLE_INPUT, tau: float | None = None
+    ) -> Tensor:
+        """The codec's own keep-mask, [..., frames]: PLE at `tau` or its own, or the fixed grid."""
+        config, tau = self.config, tau or self.tau
+        if config.stride:
             frames = distances.shape[-1]
             first = state.dense[-1].done - frames if state.dense else 0
-            return ((torch.arange(frames) + first) % self.config.stride == 0).expand_as(distances)
+            return ((torch.arange(frames) + first) % config.stride == 0).expand_as(distances)
+        if config.restarts:
+            return (state.path.restarts if state.path else restarts)(
+                distances, tau, config.max_span
+            )
         if state.path:
-            return state.path.crossings(distances, self.tau)
-        return crossings(distances.cumsum(-1), self.tau)
+            return state.path.crossings(distances, tau)
+        return crossings(distances.cumsum(-1), tau)
 
     def compress(
         self, dense: Rows, keep: Tensor, state: EncoderState = WHOLE_INPUT
@@ -151,7 +174,7 @@ class DTMNetwork(nn.Module):
         packed = packed.following(self.encoder_durations(packed.values, durations))
         latents = self.packed_encoder(packed, state.packed)
         if state.durations:
-            durations = state.durations.push(durations, len(latents.values))
+            durations = state.durations.push(durations, latents.values.shape[0])
         return latents, durations
 
     def expand(
@@ -161,7 +184,7 @@ class DTMNetwork(nn.Module):
         vectors = vectors.following(self.decoder_durations(vectors.values, durations))
         tokens = self.packed_decoder(vectors, state.packed)
         if state.durations:
-            durations = state.durations.push(durations, len(tokens.values))
+            durations = state.durations.push(durations, tokens.values.shape[0])
         return tokens, durations
 
     def restore(self, vectors: Rows, durations: Tensor, frames: list[int]) -> Rows:
@@ -178,8 +201,8 @@ class DTMNetwork(nn.Module):
         """Reconstruct crops [batch, samples]; `select` replaces the codec's own keep-mask."""
         samples = self.framed(wave)
         batch, count, _ = samples.shape
-        dense = self.analyze(Rows(samples.flatten(0, 1), [count] * batch))
-        distances = neighbour_distances(dense.values.unflatten(0, (batch, count))).nan_to_num()
+        dense, points = self.analyze(Rows(samples.flatten(0, 1), [count] * batch))
+        distances = neighbour_distances(points.unflatten(0, (batch, count))).nan_to_num()
         keep = (select or self.select)(distances)
         latents, durations = self.compress(dense, keep.flatten())
         vectors, codes, loss = self.quantizer(latents.values)
@@ -188,4 +211,7 @@ class DTMNetwork(nn.Module):
         prediction, rebuilt = self.head.predict(frames.values.unflatten(0, (batch, count))), None
         if synthesize or prediction.log_magnitude is None:
             rebuilt = self.head(frames).values.reshape(batch, -1)[:, : wave.shape[1]]
-        return Reconstruction(rebuilt, prediction, codes, keep, distances, loss)
+        letters = None
+        if self.speller and self.speller.out.weight.requires_grad:
+            letters = self.speller(vectors, durations, batch, count)
+        return Reconstruction(rebuilt, prediction, codes, keep, distances, loss, letters)

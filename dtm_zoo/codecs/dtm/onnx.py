@@ -1,61 +1,54 @@
 """The DTM network as ONNX graphs, traced from the modules that torch runs."""
 
 import copy
+import math
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dtm_zoo.codecs.base import Codec
+from dtm_zoo.codecs.dtm import graphs
 from dtm_zoo.codecs.dtm.codec import DTMCodec
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.files import atomic
 from dtm_zoo.core.overwriting import claim_folder
-from dtm_zoo.nn.streams import Rows
-from dtm_zoo.selectors.ple import neighbour_distances
 
-ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
-
-
-class _Graph(nn.Module):
-    def __init__(self, codec: DTMCodec) -> None:
-        super().__init__()
-        self.codec = codec
+FILES = ("encoder.onnx", "decoder.onnx", "stream_encoder.onnx", "stream_decoder.onnx")
+LIVE_SECONDS = 1
+"""A codec with a longer latency gets no streaming graphs."""
 
 
-class _Encoder(_Graph):
-    def forward(self, wave: Tensor) -> tuple[Tensor, Tensor]:
-        codec = self.codec
-        dense = codec.analyze(Rows.of(codec.framed(wave)))
-        latents, durations = codec.compress(dense, codec.select(neighbour_distances(dense.values)))
-        return codec.quantizer(latents.values).codes, durations
+def _write(graph: graphs.Graph, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    from onnxscript import ir, optimizer
 
-
-class _Decoder(_Graph):
-    def forward(self, codes: Tensor, durations: Tensor) -> Tensor:
-        codec = self.codec
-        frames: Any = durations.sum().item()
-        torch._check(frames >= 1)
-        dense = codec.restore(Rows.of(codec.quantizer.embed(codes)), durations, [frames])
-        return codec.head(dense).values.flatten().clamp(-1, 1)
-
-
-def _write(graph: _Graph, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
-    from onnxscript import optimizer
-
+    if isinstance(graph, graphs.StreamGraph):
+        state = graph.example_state(list(inputs.values()))
+        inputs = inputs | {"last": torch.tensor(False)} | state
+        outputs = [*outputs, *(f"next_{name}" for name in state)]
+    shapes = torch.export.ShapesCollection()
+    for name, tensor in inputs.items():
+        shapes[tensor] = {} if name in ("last", "counts") else {0: torch.export.Dim.DYNAMIC}
     arguments, space = tuple(inputs.values()), graph.codec.space
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        any_length = [{0: torch.export.Dim.DYNAMIC}] * len(arguments)
-        traced = torch.export.export(graph.eval(), arguments, dynamic_shapes=any_length)
+        traced = torch.export.export(graph.eval(), arguments, dynamic_shapes=shapes)
         # The exporter's rewriting takes x + 1e-8 for x, which changes a sixth of the tokens.
-        program = torch.onnx.export(traced, output_names=outputs, optimize=False, verbose=False)
+        program = torch.onnx.export(
+            traced, input_names=list(inputs), output_names=outputs, optimize=False, verbose=False
+        )
     assert program is not None
     model = program.model
     optimizer.fold_constants(model, onnx_shape_inference=True)
     optimizer.remove_unused_nodes(model)
+    # Tracing took some sizes to be above 0, which those of a stream need not be.
+    for value in (value for node in model.graph for value in node.outputs):
+        if not value.is_graph_output():
+            value.shape = None
+        elif value.shape and value.name != "next_counts":
+            value.shape = ir.Shape([None, *value.shape[1:]])
     parts: list[Any] = [model, model.graph, *model.graph.all_nodes()]
     for part in parts:
         part.metadata_props.clear()  # Stack traces, which hold local paths.
@@ -65,16 +58,20 @@ def _write(graph: _Graph, inputs: dict[str, Tensor], outputs: list[str], path: P
         scratch.write_bytes(program.model_proto.SerializeToString())
 
 
-def export_onnx(codec: Codec, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+def export_onnx(codec: Codec, folder: str | os.PathLike[str], *, force: bool = False) -> list[Path]:
     """Write `encoder.onnx` and `decoder.onnx`, which take one clip of any length, in float32.
 
     The encoder maps `wave` [samples] to `codes` and `durations` [tokens]. The decoder maps those to
-    `wave`, which ends on a whole frame.
+    `wave`, which ends on a whole frame. A codec whose latency is under a second also gets
+    `stream_encoder.onnx` and `stream_decoder.onnx`, which take and return a stream's state.
 
     Args:
         codec: A DTM codec.
         folder: Where the graphs go.
         force: Replace graphs that this function did not write.
+
+    Returns:
+        The files.
 
     Raises:
         InputError: If the codec has a part that cannot be exported.
@@ -89,9 +86,18 @@ def export_onnx(codec: Codec, folder: str | os.PathLike[str], *, force: bool = F
     if not codec.defaults.streams_in(codec.config):
         raise InputError(f"{codec.name}: the graph selects by tau alone; leave out the options")
     folder = Path(folder).expanduser()
-    claim_folder(folder, "onnx", [ENCODER, DECODER], force=force)
+    claim_folder(folder, "onnx", FILES, force=force)
     codec = copy.deepcopy(codec).to("cpu", torch.float32).eval()
-    wave = torch.linspace(-0.1, 0.1, 101 * codec.config.frame_samples + 1)
+    wave = {"wave": torch.linspace(-0.1, 0.1, 101 * codec.config.frame_samples + 1)}
     tokens = {"codes": torch.arange(101) % 2, "durations": torch.full((101,), 2)}
-    _write(_Encoder(codec), {"wave": wave}, list(tokens), folder / ENCODER)
-    _write(_Decoder(codec), tokens, ["wave"], folder / DECODER)
+    kinds: list[type[graphs.Graph]] = [graphs.EncoderGraph, graphs.DecoderGraph]
+    if (codec.latency or math.inf) < LIVE_SECONDS:
+        kinds += [graphs.StreamEncoderGraph, graphs.StreamDecoderGraph]
+    paths = [folder / name for name in FILES]
+    for path in paths[len(kinds) :]:
+        path.unlink(missing_ok=True)  # Those of another model must not stay beside these.
+    for kind, path, (inputs, outputs) in zip(
+        kinds, paths, 2 * [(wave, tokens), (tokens, wave)], strict=False
+    ):
+        _write(kind(codec), inputs, list(outputs), path)
+    return paths[: len(kinds)]

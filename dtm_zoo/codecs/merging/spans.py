@@ -46,7 +46,10 @@ class Segmenter:
             return limit_spans(np.isin(first + np.arange(frames), edges), longest)
         if self.threshold is not None and self.selector:
             return select(self.selector, chunk.frames, threshold=self.threshold, max_span=longest)
-        count = token_budget(self.samples + len(chunk.wave), self.space, self.rate) - self.tokens
+        samples, space = self.samples + len(chunk.wave), self.space
+        count = (
+            token_budget(samples, space.sample_rate, space.frame_samples, self.rate) - self.tokens
+        )
         count = min(max(count, -(-frames // longest)), frames)
         if self.selector is None:
             return chunk.candidates.best_starts(chunk.padded_wave, count)

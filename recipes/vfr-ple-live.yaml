@@ -1,0 +1,25 @@
+# The first phase of a codec that streams, at 400 bps. docs/live.md gives the reasons.
+base: vfr-ple-small
+model:
+  n_fft: 480
+  frame_hops: 2
+  level_lookahead: 0
+  head_lookahead: 1
+  dense_encoder: {layers: 2, window: 0, kernel: 5, lookahead: 0}
+  packed_encoder: {layers: 4, window: 0, kernel: 5, lookahead: 0}
+  packed_decoder: {layers: 6, window: 0, kernel: 7, lookahead: 0}
+  dense_decoder: {layers: 3, window: 0, kernel: 5, lookahead: 1}
+  speller: {layers: 3, window: 0, kernel: 11}
+  selection: ple-reset
+  max_span: 6
+  path: bands
+  packing: mean
+  duration_embeddings: 6
+train:
+  batch_size: 6
+  crop_seconds: 16.8
+  varied_rate: 0.45
+  varied_keep_ratios: [0.22, 1.0]
+loss:
+  ctc: 0.05
+augment: {room: 0.08, babble: 0.04, telephone: 0.08, noise: 0.08}

@@ -1,0 +1,138 @@
+"""The live recipes: a bounded wait, a selection that ignores level and past, and the CTC loss."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import RATE, SAMPLES, TINY_LIVE, cli, curves, refused
+
+from dtm_zoo import DTMCodec, InputError, Tokens, load
+from dtm_zoo.audio import resample, write_audio
+from dtm_zoo.selectors import Frames, select
+from dtm_zoo.selectors.ple import restarts
+from dtm_zoo.training.cache import Cache
+from dtm_zoo.training.config import Recipe
+from dtm_zoo.training.crops import Crops
+
+BRIEF = [*TINY_LIVE, "train.compile=false", "train.batch_size=2", "train.log_every=1", "--cpu"]
+
+
+@pytest.fixture(scope="module")
+def live(long_speech):
+    torch.manual_seed(0)
+    codec = DTMCodec.from_recipe("vfr-ple-live", [*TINY_LIVE, "model.head=source-filter"]).eval()
+    codec.tau = 1.001 * codec.calibrate([long_speech], RATE)
+    return codec
+
+
+@given(st.integers(0, 99), st.integers(1, 90), st.floats(0.01, 9), st.integers(2, 9))
+def test_the_codecs_restarting_path_is_the_selectors(seed, frames, tau, longest):
+    features = Frames(np.random.default_rng(seed).standard_normal((frames, 3)))
+    keep = restarts(torch.from_numpy(features.distances), tau, longest)
+    starts = select("ple-reset", features, threshold=tau, max_span=longest)
+    assert keep.nonzero()[:, 0].tolist() == starts.tolist()
+
+
+def test_the_twins_cost_400_bits_and_fit_in_16_megabytes():
+    for name in ("vfr-ple-live", "ffr-live"):
+        codec = DTMCodec.from_recipe(f"{name}+live-decoder")
+        assert (codec.config.bitrate, codec.config.token_rate) == (400, 25)
+        assert 2 * sum(weight.numel() for weight in codec.parameters()) < 16e6
+        assert codec.latency <= 0.2
+
+
+def test_the_latency_is_the_worst_wait_with_pauses(live, speech):
+    wave = np.concatenate([speech[: RATE // 2], np.zeros(RATE, np.float32)])
+    encoder, decoder, out, waits = live.stream_encoder(), live.stream_decoder(), 0, []
+    for pushed in range(320, len(wave), 320):
+        waits.append(pushed - out)
+        out += len(decoder.push(encoder.push(wave[pushed - 320 : pushed])))
+    assert max(waits) / RATE == live.latency
+
+
+def test_the_cuts_ignore_the_level_the_top_band_and_a_trim(live, long_speech):
+    tokens = live.encode(long_speech, RATE)
+    assert tokens.token_rate == pytest.approx(25, abs=0.1)
+    quiet = np.rint(long_speech * 10**-1.5 * 32768).astype(np.int16)
+    assert live.encode(quiet, RATE).token_rate == pytest.approx(25, rel=0.05)
+    narrow = resample(long_speech, RATE, 8000)
+    assert live.encode(narrow, 8000).token_rate == pytest.approx(25, rel=0.1)
+    trimmed = live.encode(long_speech[RATE // 5 :], RATE)
+    later = {start for start in tokens.starts.tolist() if start >= 110}
+    assert len(later - set((trimmed.starts + 10).tolist())) < 0.02 * len(later)
+
+
+@pytest.mark.parametrize("token_rate", [5, 12.5, 37, 50])
+def test_every_rate_is_exact_whole_or_in_pieces(live, long_speech, token_rate, monkeypatch):
+    wave = long_speech[: 12 * RATE]
+    tokens = live.encode(wave, RATE, token_rate=token_rate)
+    assert len(tokens) == 12 * token_rate
+    assert tokens.durations.max() <= max(live.config.max_span, 50 / token_rate)
+    monkeypatch.setattr(live, "piece_size", 37)
+    assert live.encode(wave, RATE, token_rate=token_rate) == tokens
+
+
+def test_a_threshold_steers_a_stream(live, codec, speech):
+    for one in (live, codec):
+        encoder, threshold = one.stream_encoder(threshold=one.tau / 3), one.tau / 3
+        tokens = Tokens.join(filter(None, [encoder.push(speech), encoder.flush()]))
+        selector = "ple-reset" if one is live else "ple"
+        assert tokens == one.encode(speech, RATE, threshold=threshold, selector=selector)
+        assert len(tokens) > len(one.encode(speech, RATE))
+        with pytest.raises(InputError, match="above 0"):
+            one.encode(speech, RATE, threshold=0)
+
+
+def test_calibrating_for_another_rate(speech):
+    for recipe, overrides in (("vfr-ple-live", TINY_LIVE), ("debug", [])):
+        codec = DTMCodec.from_recipe(recipe, overrides)
+        codec.calibrate([speech], RATE, token_rate=35)
+        assert codec.encode(speech, RATE).token_rate == pytest.approx(35, abs=2)
+
+
+def test_a_crops_text_is_what_its_start_says(tmp_path):
+    rows = ["audio,text"]
+    for number, text in enumerate(["One.", "TWO", "", "Föur"], 1):
+        write_audio(tmp_path / f"{number}.wav", [np.full(number * RATE, number / 8)], RATE)
+        rows.append(f"{number}.wav,{text}")
+    (tmp_path / "rows.csv").write_text("\n".join(rows), "utf-8")
+    cli("cache", tmp_path / "rows.csv", tmp_path / "cache")
+    recipe = Recipe.read("debug", ["model.speller={layers: 1}", "loss.ctc=1"])
+    batch = Crops([Cache(tmp_path / "cache")], 6 * RATE, RATE, range(40), recipe)[0]
+    for wave, (text, samples) in zip(*batch, strict=True):
+        numbers = [{"one": 1, "two": 2, "föur": 4}[word] for word in text.split()]
+        assert wave[:samples:RATE].tolist() == [n / 8 for n in numbers for _ in range(n)]
+    assert {0, 1, 2} <= {len(one.text.split()) for one in batch.transcripts}
+
+    (tmp_path / "cache" / "texts.json").write_text('["one", "too", "", "four"]')
+    with pytest.raises(InputError, match="damaged"):
+        Cache(tmp_path / "cache").verify()
+
+
+def test_both_phases_train_and_the_speller_learns(tmp_path, samples, speech):
+    (tmp_path / "a.csv").write_text(f"audio,text\n{SAMPLES}/austen-0880.flac,{samples[1].text}")
+    cli("cache", tmp_path / "a.csv", tmp_path / "cache")
+    valid = SAMPLES / "austen-0930.flac"
+
+    def phase(recipe, *more):
+        data = ["--data", tmp_path / "cache", "--valid", valid, "--expdir", tmp_path / recipe]
+        cli("train", recipe, *data, *BRIEF, *more)
+        cli("export", tmp_path / recipe, tmp_path / recipe / "model", "--dev", valid)
+        return tmp_path / recipe / "model"
+
+    fast = ["optimizer.warmup_steps=0", "optimizer.lr=0.02"]
+    first = phase("vfr-ple-live", "train.steps=20", "train.crop_seconds=3.6", *fast)
+    ctc = curves(tmp_path / "vfr-ple-live")["train/ctc"]
+    assert ctc[-1] < ctc[0] / 3
+    second = phase("vfr-ple-live+live-decoder", "train.steps=1", f"train.init_from={first}")
+    assert load(second).encode(speech, RATE) == load(first).encode(speech, RATE)
+    assert (load(second).latency, load(second).config.head) == (0.2, "source-filter")
+
+
+def test_the_ctc_loss_needs_transcripts(tmp_path):
+    cli("cache", SAMPLES / "austen-0880.flac", tmp_path / "cache")
+    data = ["--data", tmp_path / "cache", "--valid", SAMPLES / "austen-0930.flac"]
+    job = ["train", "ffr-live", *data, "--expdir", tmp_path / "exp", *BRIEF, "train.steps=1"]
+    assert "loss.ctc=0" in refused(*job)
+    assert "step 1, valid" in cli(*job, "loss.ctc=0", "train.crop_seconds=1").err
