@@ -1,4 +1,4 @@
-"""How the command line scales: python benchmarks/scaling.py audio|sources|cores|rows"""
+"""How the command line scales: python benchmarks/scaling.py audio|sources|cores|rows|evaluate"""
 
 import io
 import itertools
@@ -11,11 +11,13 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
 import av
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -61,6 +63,28 @@ def audio(model: str = MODEL) -> None:
             measure(f"encode {minutes} min", "encode", original, tokens, "--model", model)
             decoded = Path(folder, "decoded.flac")
             measure(f"decode {minutes} min", "decode", tokens, decoded, "--model", model)
+
+
+@app.command()
+def evaluate(source: str = SAMPLES, model: str = MODEL, minutes: int = 60) -> None:
+    """Peak memory of `evaluate` with its default judges, on one long recording of the source."""
+    utterances = list(read_source(source))
+    speech = np.concatenate([one.read(RATE) for one in utterances])
+    speech = speech[: len(speech) // RATE * RATE]
+    with tempfile.TemporaryDirectory() as folder:
+        write_audio(Path(folder, "long.flac"), [np.resize(speech, 60 * minutes * RATE)], RATE)
+        text = " ".join(one.text or "" for one in utterances).split()
+        words = np.resize(text, round(len(text) * 60 * minutes * RATE / len(speech)))
+        row = {"audio": "long.flac", "text": " ".join(words)}
+        Path(folder, "long.jsonl").write_text(json.dumps(row))
+        command = ["evaluate", f"{folder}/long.jsonl", f"{folder}/out", "--model", model]
+        job, peak = psutil.Popen([sys.executable, "-m", "dtm_zoo", *command]), 0
+        while job.poll() is None:
+            with suppress(psutil.Error):
+                family = [job, *job.children(recursive=True)]
+                peak = max(peak, sum(one.memory_info().rss for one in family))
+            time.sleep(0.1)
+    print(f"{peak / 1e6:.0f} MB resident in all processes together; status {job.returncode}")
 
 
 def mp3(wave: Wave) -> bytes:

@@ -8,6 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from tqdm import tqdm
 
@@ -139,6 +140,7 @@ def score(
                 windows = asked.setdefault((system.name, index, judge), [])
                 if utterance.text or not judge.count_errors:
                     windows.append((stop - start, scheduler.submit(judge, waves, audio_key)))
+            psutil.heap_trim()  # Clips of all lengths would fragment the heap by hundreds of MB.
 
     with sole_writer(out / ".lock", f"{out}: another process is scoring here"), torch.no_grad():
         scheduler = _Scheduler(jobs, Journal(out / VERDICTS))

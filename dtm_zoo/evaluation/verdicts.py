@@ -1,11 +1,9 @@
-"""What a judge says of one clip. Needs no torch, so worker processes start quickly."""
+"""What a judge says of one clip. Imports little, so that PESQ's worker processes stay small."""
 
-import warnings
 from typing import TypedDict
 
 import numpy as np
 import pesq
-import pystoi
 
 from dtm_zoo.audio import Wave
 
@@ -38,14 +36,3 @@ def score_pesq(reference: Wave, wave: Wave) -> Verdict:
         return {"unscored": "too short"}
     except (pesq.PesqError, ValueError):
         return {"unscored": "no speech in the original"}
-
-
-def score_stoi(reference: Wave, wave: Wave) -> Verdict:
-    """pystoi only warns of too little speech, and returns 1e-5."""
-    if not reference.any():
-        return {"unscored": "no speech in the original"}
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        try:
-            return mean_of("STOI", pystoi.stoi(reference, wave, RATE))
-        except (RuntimeWarning, ValueError):
-            return {"unscored": "too short"}

@@ -6,10 +6,13 @@ PyTorch does not promise to keep that entry point, so without it the public func
 """
 
 from functools import cache
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def infers_on_cpu(x: Tensor) -> bool:
@@ -44,6 +47,14 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return project(x, self.weight, self.bias)
+
+
+def quicken(model: Module) -> Module:
+    """Send the plain linear layers of someone else's model through `project`."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+    return model
 
 
 def _is_untouched(layer: nn.Module) -> bool:

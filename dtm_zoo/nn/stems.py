@@ -40,7 +40,7 @@ class BandPath(nn.Module):
     the square of a change in loudness.
     """
 
-    BANDS, TOP_HERTZ, EXPONENT, FLOOR, CONSTANT = 12, 3800, 0.2, 1e-3, 6.0
+    BANDS, TOP_HERTZ, EXPONENT, FLOOR, CONSTANT = 16, 4000, 0.3, 1e-4, 3.0
     bands: Tensor
 
     def __init__(self, stft: STFT, hops: int, sample_rate: int) -> None:

@@ -93,16 +93,17 @@ class SplitWriter:
         self._tokens += sum(len(row["durations"]) for row in record.rows)
         due = time.monotonic() - self._saved > PART_SECONDS
         if due or self._rows >= self.rows_per_file or self._tokens >= PART_TOKENS:
+            is_first = not self._has_written
             self._flush()
+            if is_first:  # So that an unfinished dataset opens too.
+                write_card(self.folder)
 
     def _write(self, area: str, records: Sequence[Record]) -> None:
         if not self._has_written:
             self._update_listing(None)
         stem, self._number = f"{self._prefix}{self._number:06d}", self._number + 1
         write_part(self.folder / area / self.split, stem, records, self.info.space)
-        if not self._has_written:  # So that an unfinished dataset opens too.
-            self._has_written = True
-            write_card(self.folder)
+        self._has_written = True
 
     def _flush(self) -> None:
         for area, records in self._waiting.items():

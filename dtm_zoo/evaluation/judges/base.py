@@ -8,6 +8,7 @@ from typing import Any
 from dtm_zoo.audio import Wave
 from dtm_zoo.core.files import public_name
 from dtm_zoo.evaluation.verdicts import Verdict
+from dtm_zoo.nn.kernels import quicken
 from dtm_zoo.pretrained.loading import load_model
 
 SHORTEST_SECONDS = 0.5
@@ -63,4 +64,4 @@ class JudgeOptions:
 
     def load(self, kind: Any, model: str) -> Any:
         """A `transformers` model of the class `kind`, on the device and in the precision."""
-        return load_model(kind, model, dtype=self.dtype).to(self.device)
+        return quicken(load_model(kind, model, dtype=self.dtype)).to(self.device)

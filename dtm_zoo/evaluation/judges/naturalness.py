@@ -10,6 +10,7 @@ from dtm_zoo.audio import Wave, read_audio
 from dtm_zoo.core.files import SAMPLE
 from dtm_zoo.evaluation.judges.base import SHORTEST_SECONDS, Judge, JudgeOptions
 from dtm_zoo.evaluation.verdicts import RATE, Verdict, mean_of
+from dtm_zoo.nn.kernels import quicken
 from dtm_zoo.pretrained.loading import loading
 
 DNSMOS_SECONDS = 9.01
@@ -35,7 +36,7 @@ def distillmos(options: JudgeOptions) -> Judge:
     # The package's own loading prints to stdout, where our results go.
     model = sqa.ConvTransformerSQAModel(load_weights=False)
     model.load_state_dict(torch.load(sqa.DEFAULT_WEIGHTS_CHKPT, "cpu", weights_only=True)["model"])
-    model.eval().to(options.device)
+    quicken(model).eval().to(options.device)
 
     def rate_crops(wave: Wave) -> Iterable[float]:
         spare = max(len(wave) - sqa.SEQ_LEN, 0)
@@ -53,6 +54,7 @@ def dnsmos(options: JudgeOptions) -> Judge:
 
     threads = onnxruntime.SessionOptions()
     threads.intra_op_num_threads = torch.get_num_threads()
+    threads.enable_cpu_mem_arena = False  # It would keep 70 MB between clips.
     threads.add_session_config_entry("session.intra_op.allow_spinning", "0")
     weights = (files("speechmos") / "dnsmos_models" / "model_v8.onnx").read_bytes()
     session = onnxruntime.InferenceSession(weights, threads, ["CPUExecutionProvider"])

@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from dtm_zoo.core.errors import InputError
-from dtm_zoo.nn.kernels import Linear
+from dtm_zoo.nn.kernels import quicken
 from dtm_zoo.pretrained.backbones import seanet
 from dtm_zoo.pretrained.backbones.base import Backbone, Stream
 from dtm_zoo.pretrained.loading import load_model
@@ -82,9 +82,7 @@ class Mimi(Backbone):
             raise InputError("only the causal architecture of kyutai/mimi is supported")
         seanet.lay_out(model.encoder.encoder_seanet)
         seanet.lay_out(model.decoder.decoder_seanet)
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = Linear
+        quicken(model)
 
     @classmethod
     def load(cls, name: str, revision: str | None = None, **hub_options: Any) -> "Mimi":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from dtm_zoo.core import hub
 from dtm_zoo.core.errors import InputError, needs_extra
+from dtm_zoo.nn.kernels import quicken
 from dtm_zoo.pretrained.encoders.base import Encoder
 from dtm_zoo.pretrained.loading import load_model, loading
 
@@ -33,6 +34,6 @@ def load_encoder(name: str, device: str = "cpu", dtype: str = "float32") -> Enco
             raise InputError(f"{name}: the time grid of a '{kind}' model is not known")
         if kind == "mimi":
             return families.MimiLatents(families.Mimi.load(name).to(device))
-        model = load_model(transformers.AutoModel, name, dtype=dtype).to(device)
+        model = quicken(load_model(transformers.AutoModel, name, dtype=dtype)).to(device)
         extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     return (families.Whisper if kind == "whisper" else families.Wav2Vec)(model, extractor)
