@@ -85,3 +85,6 @@ launch() {
     trap - TERM INT
     return $status
 }
+
+# The steps of an export's last run.
+steps_of() { "$PYTHON" -c 'import json, sys; print(json.load(sys.stdin)["history"][-1]["steps"])' <"$1/config.json"; }

@@ -18,6 +18,7 @@ model:
 train:
   batch_size: 6
   crop_seconds: 16.8
+  initial_tau: 0.004
   varied_rate: 0.45
   varied_keep_ratios: [0.22, 1.0]
 loss:

@@ -136,6 +136,9 @@ class Codec(nn.Module):
             cause = str(error).splitlines()[0]
             raise InputError(f"device '{device}' cannot be used: {cause}") from None
         self.to(device, precision).eval()
+        # glibc keeps free memory up to twice the largest block that it has seen freed, of at most
+        # 32 MiB. With less, each batch's memory goes back to the system and is faulted in again.
+        np.empty(33_000_000, np.uint8)
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:

@@ -42,6 +42,8 @@ class TrainConfig(Settings):
     """An exported model to start from."""
     freeze_encoder: bool = False
     """Train the decoder alone, which keeps the token space and tau."""
+    initial_tau: PositiveFloat = 1.0
+    """Where the controller starts, unless `init_from` brings a tau."""
     synthesize: bool = False
     """Spectral losses judge a magnitude head's audio, after Griffin-Lim, and not its prediction."""
     mel_padding: Literal["constant", "reflect"] = "constant"

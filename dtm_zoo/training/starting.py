@@ -82,7 +82,7 @@ def _trainee(recipe: Recipe, start: Path | None) -> Trainee:
         if not isinstance(merging, MergingCodec):
             raise InputError(f"{start or recipe.merging.model}: not a merging codec")
         return MergingTrainee(merging, recipe.merging, recipe.train.seed)
-    codec = DTMCodec(recipe.model)
+    codec = DTMCodec(recipe.model, recipe.train.initial_tau)
     if start:
         _start_from(codec, start)
         if recipe.train.freeze_encoder and codec.space != catalog.read_dtm_info(start).space:

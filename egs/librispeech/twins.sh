@@ -27,8 +27,7 @@ train() {
 
 "$here/run.sh" "${common[@]}" --stop_stage 2
 train 4 "vfr-ple-small+$phase" "$train_args train.init_from=vfr-ple-small train.minutes=$minutes"
-steps="$("$PYTHON" -c 'import json, sys; print(json.load(sys.stdin)["history"][-1]["steps"])' \
-    <"$expdir/vfr-ple-small+$phase/model/config.json")"
+steps="$(steps_of "$expdir/vfr-ple-small+$phase/model")"
 train 4 "ffr-small+$phase" "$train_args train.init_from=ffr-small train.steps=$steps train.minutes=null"
 if ((full_steps)); then
     train 3 vfr-ple "train.steps=$full_steps train.valid_utterances=2 $full_args"

@@ -1,0 +1,38 @@
+"""Turn a pack's speech into audio caches: python egs/offline/unpack.py PACK DATA_DIR"""
+
+import io
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import soundfile
+import typer
+
+from dtm_zoo.audio import Clip, Wave
+from dtm_zoo.corpus import Utterance
+from dtm_zoo.training.caching import build_cache
+
+
+@dataclass(frozen=True)
+class Packed(Utterance):
+    """Decoded without PyAV. A pack is at the cache's rate already."""
+
+    def read(self, sample_rate: int) -> Wave:
+        return soundfile.read(io.BytesIO(self.clip().source), dtype="float32")[0]
+
+
+def read_pack(path: Path) -> list[Packed]:
+    rows = pq.read_table(path).to_pylist()
+    return [Packed(row["id"], Clip(row["audio"]), row["text"], row["speaker"]) for row in rows]
+
+
+def main(pack: Path, data: Path, credit: str | None = None) -> None:
+    for name in ("train", "valid"):
+        read, folder = partial(read_pack, pack / f"{name}.parquet"), data / f"packed-{name}.cache"
+        info = build_cache(read, folder, jobs=8, credit=credit)
+        print(f"{folder}: {info.samples / info.sample_rate / 3600:.2f} hours")
+
+
+if __name__ == "__main__":
+    typer.run(main)
