@@ -128,7 +128,7 @@ def test_a_long_recording_is_heard_in_windows_cut_at_pauses(tmp_path, speech):
     ]
     results = score(list(read_source(tmp_path / "in")), [Originals()], judges, tmp_path / "out")
     found = results.systems["original"]
-    assert max(lengths) <= 12 * RATE < sum(lengths) == 45 * RATE
+    assert max(lengths) <= 10 * RATE < sum(lengths) == 45 * RATE
     assert found.counts("words", "WER") == {0: (0, 60)}
     assert found.counts("length", "s")[0] == pytest.approx((np.average(lengths, None, lengths), 1))
     assert found.counts("pesq", "PESQ")[0][0] > 4.6

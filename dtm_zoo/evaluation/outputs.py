@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from dtm_zoo.core.files import kaldi_id, printable, write_json, write_text
 from dtm_zoo.evaluation import summary
 from dtm_zoo.evaluation.results import Results
@@ -39,6 +37,8 @@ def _quality_plot(results: Results) -> Iterator[Picture]:
         return
     columns = min(len(shown), 3)
     rows = -(-len(shown) // columns)
+    from matplotlib.figure import Figure  # Not sooner: scoring needs its memory.
+
     figure = Figure((max(3.1 * columns, 6), 0.6 + 2.7 * rows), layout="constrained")
     for place, measure in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, place)
@@ -52,7 +52,9 @@ def _quality_plot(results: Results) -> Iterator[Picture]:
             axes.vlines(xs, lows, highs, color=line.get_color(), alpha=0.5)
         axes.set(title=plot_label(measure.label), xlabel="total bits a second")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    yield Picture.of("Quality against bitrate", figure, INTERVALS)
+    yield Picture.of(
+        "Quality against bitrate", figure, INTERVALS.replace("Brackets hold", "Bars show")
+    )
 
 
 def _examples(results: Results) -> Iterator[Players]:

@@ -50,6 +50,7 @@ class _Scheduler:
             self.pending.append((future, key, judge, waves, verdict))
         elif not verdict:
             self._settle(key, verdict, lambda: judge.score(*waves))
+            psutil.heap_trim()  # Or the next judge's memory would come on top of this one's.
         return verdict
 
     def drain(self, leave: int = 0) -> None:
@@ -140,7 +141,6 @@ def score(
                 windows = asked.setdefault((system.name, index, judge), [])
                 if utterance.text or not judge.count_errors:
                     windows.append((stop - start, scheduler.submit(judge, waves, audio_key)))
-            psutil.heap_trim()  # Clips of all lengths would fragment the heap by hundreds of MB.
 
     with sole_writer(out / ".lock", f"{out}: another process is scoring here"), torch.no_grad():
         scheduler = _Scheduler(jobs, Journal(out / VERDICTS))

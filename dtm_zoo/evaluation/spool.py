@@ -11,7 +11,7 @@ import numpy as np
 from dtm_zoo.audio import Clip, Wave, stream_audio
 from dtm_zoo.evaluation.verdicts import RATE
 
-WHOLE_SECONDS, WINDOW_SECONDS = 40, 12
+WHOLE_SECONDS, WINDOW_SECONDS = 40, 10
 """Short windows keep a recogniser's memory low, and PESQ's table of 50 bursts from overrunning."""
 PAUSE_SAMPLES = RATE // 10
 

@@ -37,7 +37,8 @@ class BandPath(nn.Module):
     """Points for PLE to follow, which depend on no weight and not on the absolute level.
 
     They hold the loudness of a few bands and a constant, which makes the cosine distance grow with
-    the square of a change in loudness.
+    the square of a change in loudness. The fingerprint does not cover the constants below, so they
+    must never change for a released model.
     """
 
     BANDS, TOP_HERTZ, EXPONENT, FLOOR, CONSTANT = 16, 4000, 0.3, 1e-4, 3.0
