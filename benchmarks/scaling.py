@@ -24,7 +24,7 @@ import torch
 import typer
 
 from dtm_zoo import load
-from dtm_zoo.audio import Wave, encode_audio, read_audio, resample, write_audio
+from dtm_zoo.audio import Wave, encode_audio, resample, write_audio
 from dtm_zoo.core.files import SAMPLE
 from dtm_zoo.corpus import read_source
 from dtm_zoo.corpus.encoding import CorpusEncoder, Encoded, Task, without_audio
@@ -55,11 +55,13 @@ def measure(label: str, *arguments: object) -> None:
 @app.command()
 def audio(model: str = MODEL) -> None:
     """Time and peak memory of encoding and decoding one long recording."""
-    wave = read_audio(SAMPLE, RATE)[: 6 * RATE]
+    wave = np.concatenate([utterance.read(RATE) for utterance in read_source(SAMPLES)])
     for minutes in (6, 60):
         with tempfile.TemporaryDirectory() as folder:
             original, tokens = Path(folder, "long.flac"), Path(folder, "long.dtm")
-            write_audio(original, itertools.repeat(wave, 10 * minutes), RATE)
+            write_audio(
+                original, itertools.repeat(wave, round(60 * minutes * RATE / len(wave))), RATE
+            )
             measure(f"encode {minutes} min", "encode", original, tokens, "--model", model)
             decoded = Path(folder, "decoded.flac")
             measure(f"decode {minutes} min", "decode", tokens, decoded, "--model", model)

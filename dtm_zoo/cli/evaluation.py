@@ -1,5 +1,6 @@
 """Commands that score codecs."""
 
+import os
 import re
 import runpy
 import sys
@@ -99,6 +100,10 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Reconstruct a corpus, score it beside the originals, and write a report. Resumes."""
+    # oneDNN would keep 1,024 kernels of 0.3 MB, though no two clips have the same shapes.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
+
     from dtm_zoo.codecs.zoo.card import add_scores
     from dtm_zoo.core.overwriting import claim_folder
     from dtm_zoo.corpus import read_source

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+import psutil
 
 from dtm_zoo.audio import Clip, Wave, write_audio
 from dtm_zoo.codecs.base import Codec
@@ -64,6 +66,14 @@ def _fitting(source: Clip | Path, reference: Spool, name: object) -> Spool:
     return audio
 
 
+def _trimming(blocks: Iterable[Any]) -> Iterator[Any]:
+    """Give free memory back around each block, or it would add to that of the loaded judges."""
+    psutil.heap_trim()
+    for block in blocks:
+        psutil.heap_trim()
+        yield block
+
+
 class Originals:
     name = ORIGINAL
 
@@ -109,7 +119,7 @@ class CodecSystem:
         with suppress(InputError, FileNotFoundError):  # What is missing or damaged is made anew.
             return stored()
         tokens = tokens or self.codec.encode(utterance.clip(), **self.options)
-        write_audio(audio, self.codec.decode_stream(tokens), self.codec.sample_rate)
+        write_audio(audio, _trimming(self.codec.decode_stream(tokens)), self.codec.sample_rate)
         tokens.save(packed)
         return stored()
 

@@ -8,7 +8,7 @@ A state holds only tensors and counts, and no code branches on them, so a stream
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 Layer = Callable[[Tensor, int], Tensor]
 """Maps consecutive rows, and the position of the first, to as many rows."""
+_max: Any = torch.sym_max
+"""`max`, which does not compare the numbers of a graph that is being traced."""
 
 
 class Reach(NamedTuple):
@@ -81,11 +83,11 @@ class Overlap:
         """Take the next input rows, and return the output rows that no later input can change."""
         rows = rows if self.held is None else torch.cat([self.held, rows])
         first, done, end = self.first, self.done, self.first + rows.shape[0]
-        self.done = torch.sym_max(end - self.reach.ahead * (1 - last), done)
-        self.first = torch.sym_max(self.done - self.reach.behind, 0) // self.align * self.align
+        self.done = _max(end - self.reach.ahead * (1 - last), done)
+        self.first = _max(self.done - self.reach.behind, 0) // self.align * self.align
         self.held = rows[self.first - first :].clone()
         if torch.compiler.is_exporting():  # A graph cannot skip the layer, which needs a row.
-            rows = F.pad(rows, (0, 0, 0, torch.sym_max(1 - rows.shape[0], 0)))
+            rows = F.pad(rows, (0, 0, 0, _max(1 - rows.shape[0], 0)))
             torch._check(rows.shape[0] >= 1)
         elif self.done == done:
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)

@@ -1,5 +1,6 @@
 """The transformer stack that all four stages of the codec use."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, rope_angles, rotate
 from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, swiglu
 from dtm_zoo.nn.streams import Overlap, Reach, Rows
+
+GRAIN = 64
 
 
 def linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
@@ -143,7 +146,9 @@ class Stack(nn.Module):
     ) -> Tensor:
         """Spread the sequences out, each from position `first`, and run `layers` over them."""
         attends, device = isinstance(layers[0], Attention), x.device
-        if not attends and len(lengths) <= 1:
+        # oneDNN compiles and keeps a kernel for each shape, so large inputs come in few sizes.
+        grain = GRAIN if infers_on_cpu(x) and x.shape[0] > 8 * GRAIN else 1
+        if not attends and len(lengths) <= 1 and grain == 1:
             for layer in layers:
                 x = layer(x, Layout())
             return x
@@ -152,7 +157,7 @@ class Stack(nn.Module):
         # On a CPU each sequence starts a block, so that its neighbours cannot change its rounding.
         step = block if infers_on_cpu(x) else 1
         rooms = [-(-(length + self.gap) // step) * step for length in lengths[:-1]]
-        rooms.append(lengths[-1] + -(sum(rooms) + lengths[-1]) % block)
+        rooms.append(lengths[-1] + -(sum(rooms) + lengths[-1]) % math.lcm(block, grain))
         places = [torch.arange(room) for room in rooms]
         owners = torch.cat(
             [

@@ -89,16 +89,28 @@ class Decoding:
     def __init__(self, network: DTMNetwork, size: int) -> None:
         self.network, self.size, self.state = network, size, network.start_decoding()
 
-    def __call__(self, codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
-        network, size, state = self.network, self.size, self.state
+    def _frames(self, codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
+        """The dense decoder's input, in parts of at most `size` frames."""
+        network, size = self.network, self.size
         for start in range(0, max(len(codes), 1), size):
             ends, own = last and start + size >= len(codes), slice(start, start + size)
             vectors = Rows.of(network.quantizer.embed(codes[own]), ends)
-            tokens, spans = network.expand(vectors, durations[own], state)
+            tokens, spans = network.expand(vectors, durations[own], self.state)
             frames = int(spans.sum())
-            for first in range(0, max(frames, int(ends)), size):  # One span may be hours long.
-                filled = network.unpack(tokens.values, spans, min(size, frames - first), first)
-                dense = network.dense_decoder(
-                    Rows.of(filled, ends and first + size >= frames), state.dense
-                )
-                yield network.head(dense, state.head).values.flatten()
+            for first in range(0, max(frames, 1), size):  # One span may be hours long.
+                yield network.unpack(tokens.values, spans, min(size, frames - first), first)
+
+    def _synthesize(self, frames: Tensor, last: bool) -> Tensor:
+        dense = self.network.dense_decoder(Rows.of(frames, last), self.state.dense)
+        return self.network.head(dense, self.state.head).values.flatten()
+
+    def __call__(self, codes: Tensor, durations: Tensor, last: bool) -> Iterator[Tensor]:
+        """All passes but the last have the same size, which keeps the heap from fragmenting."""
+        parts = self._frames(codes, durations, last)
+        held = next(parts)
+        for part in parts:
+            if len(held := torch.cat([held, part])) > self.size:
+                yield self._synthesize(held[: self.size], False)
+                held = held[self.size :]
+        if last or len(held):
+            yield self._synthesize(held, last)

@@ -1,0 +1,35 @@
+"""The two commands for a machine without a network, where importing PyAV fails."""
+
+import sys
+import tarfile
+
+from support import ROOT, TINY_LIVE, run
+
+from dtm_zoo import load
+
+OFFLINE = ROOT / "egs" / "offline"
+
+
+def test_a_pack_trains_both_twins_for_the_same_steps(tmp_path, librispeech):
+    python = "{}.{}".format(*sys.version_info)
+    sets = ["--data", librispeech / "dev", "--valid", librispeech / "test", "--python", python]
+    pack = [sys.executable, OFFLINE / "pack.py", tmp_path / "pack", *sets, "--megabytes", 6]
+    run(*pack)
+    assert sum(path.stat().st_size for path in (tmp_path / "pack").rglob("*")) < 6e6
+    assert "not empty" in run(*pack, status=1).stderr
+
+    site = tmp_path / "exp" / "offline" / "site"
+    site.mkdir(parents=True)
+    for name in ("av", "soxr", "datasets", "pesq"):
+        (site / f"{name}.py").write_text("raise ModuleNotFoundError")
+    tiny = " ".join([*TINY_LIVE, "train.batch_size=1", "train.valid_utterances=1"])
+    options = ["--stage", 4, "--minutes", 1, "--nj", 0, "--train_args", tiny]
+    run(OFFLINE / "run.sh", *options, cwd=tmp_path)
+    steps = set()
+    for name, latency in {"vfr-ple-live": 0.2, "ffr-live": 0.12}.items():
+        with tarfile.open(tmp_path / "results" / f"{name}.tar") as tar:
+            tar.extractall(tmp_path / name, filter="data")
+        codec = load(tmp_path / name)
+        assert (codec.name, codec.latency) == (name, latency)
+        steps.add(tuple(one["steps"] for one in codec.history))
+    assert len(steps) == 1
