@@ -66,7 +66,8 @@ def test_the_grid_of_our_own_encoder(tmp_path, spectrum):
     codec = DTMCodec.from_recipe("debug", [f"model.{setting}" for setting in settings])
     codec.save_pretrained(tmp_path)
     encoder = any_encoder(str(tmp_path))
-    encoder.codec.stem.level_reach = (0, 0)
+    if spectrum == "magnitude":
+        encoder.codec.stem.mean.window = (0, 0)
     assert_centred(encoder)
 
 

@@ -112,7 +112,7 @@ def test_what_cannot_be_scored_is_counted_and_text_stays_text(tmp_path, speech):
 
 def test_a_long_recording_is_heard_in_windows_cut_at_pauses(tmp_path, speech):
     burst = np.concatenate([speech[8000:14000], np.zeros(6000, np.float32)])
-    write_audio(tmp_path / "in" / "long.wav", [np.tile(burst, 60)], RATE)
+    write_audio(tmp_path / "in" / "long.wav", [burst * (1 - n / 1e4) for n in range(60)], RATE)
     (tmp_path / "in" / "long.txt").write_text("word " * 60)
     lengths = []
 

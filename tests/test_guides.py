@@ -69,8 +69,8 @@ def test_training(desk):
 def test_evaluating(desk):
     save_block("evaluating.md", "register_judge", desk / "snr.py")
     shutil.copytree("LibriSpeech/test-clean", "their-audio")
-    rows = [f"{SAMPLES}/austen-{clip}.flac,{clip}" for clip in ("0880", "0930")]
-    for name in ("train.csv", "test.csv"):
+    for name, clips in {"train.csv": ("0880", "0930"), "test.csv": ("0890", "0920")}.items():
+        rows = [f"{SAMPLES}/austen-{clip}.flac,{label}" for label, clip in enumerate(clips)]
         (desk / name).write_text("\n".join(["audio,label", *rows]))
     quick = {"evaluate": ["--judge", "stoi", "--jobs", 1, "--stability", 0]}
     printed = follow("evaluating.md", quick, {"mimi-dfr": "ffr-small"})

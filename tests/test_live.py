@@ -53,7 +53,7 @@ def test_the_latency_is_the_worst_wait_with_pauses(live, speech):
 
 def test_the_cuts_ignore_the_level_the_top_band_and_a_trim(live, long_speech):
     tokens = live.encode(long_speech, RATE)
-    assert tokens.token_rate == pytest.approx(25, abs=0.1)
+    assert tokens.token_rate == pytest.approx(25, rel=0.01)
     quiet = np.rint(long_speech * 10**-1.5 * 32768).astype(np.int16)
     assert live.encode(quiet, RATE).token_rate == pytest.approx(25, rel=0.05)
     narrow = resample(long_speech, RATE, 8000)

@@ -63,6 +63,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert "step 6, valid" in installed("train", "debug").stderr
     (tmp_path / "site" / "pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
     assert "pip install '.[corpus]'" in installed("tokenize", "demo", "more", status=1).stderr
+    (tmp_path / "site" / "psutil.py").write_text("raise ModuleNotFoundError(name='psutil')")
     assert "pip install '.[bench]'" in installed("bench", status=1).stderr
 
 

@@ -205,9 +205,10 @@ def test_compiling_is_not_training_time(tmp_path, job):
         return graph
 
     slept, start = [], time.monotonic()
+    earlier = torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
     with torch.compiler.set_stance(force_backend=slow_compiler):
         cli(*job(tmp_path, "train.compile=true", "train.steps=1"))
-    compiling = torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
+    compiling = torch._dynamo.utils.calculate_time_spent()["total_wall_time"] - earlier
     assert slept
     assert compiling > 1
     assert load_checkpoint(tmp_path)["seconds"] < time.monotonic() - start - compiling
@@ -333,7 +334,8 @@ rank, step = os.environ["RANK"], Learner.step
 
 def poisoned(self, batch, rows, number, scale):
     bad = rank == "1" and number == 4
-    values = step(self, batch * float("nan") if bad else batch, rows, number, scale)
+    batch = batch._replace(waves=batch.waves * float("nan")) if bad else batch
+    values = step(self, batch, rows, number, scale)
     torch.save(self.state_dict() | {"values": values}, f"{rank}-{number}.pt")
     return values
 

@@ -19,11 +19,11 @@ EXTRAS = {
     "ray": "ray",
     "onnx": "onnx onnxscript",
     "train": "accelerate tensorboard torchaudio",
-    "bench": "psutil",
     "asr": "peft",
     "lab": "num2words pocketsphinx praatio",
     "eval": "distillmos jiwer librosa loky matplotlib onnxruntime pesq pystoi rapidfuzz "
-    "resemblyzer scipy sklearn speechmos transformers",
+    "resemblyzer scipy sklearn speechmos transformers psutil",
+    "bench": "psutil",
 }
 """The extra that brings each module."""
 

@@ -8,7 +8,6 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from tqdm import tqdm
 
@@ -50,7 +49,6 @@ class _Scheduler:
             self.pending.append((future, key, judge, waves, verdict))
         elif not verdict:
             self._settle(key, verdict, lambda: judge.score(*waves))
-            psutil.heap_trim()  # Or the next judge's memory would come on top of this one's.
         return verdict
 
     def drain(self, leave: int = 0) -> None:
@@ -141,6 +139,7 @@ def score(
                 windows = asked.setdefault((system.name, index, judge), [])
                 if utterance.text or not judge.count_errors:
                     windows.append((stop - start, scheduler.submit(judge, waves, audio_key)))
+                reference.trim_heap()
 
     with sole_writer(out / ".lock", f"{out}: another process is scoring here"), torch.no_grad():
         scheduler = _Scheduler(jobs, Journal(out / VERDICTS))

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from dtm_zoo.audio import Clip, Wave, stream_audio
 from dtm_zoo.evaluation.verdicts import RATE
@@ -41,10 +42,22 @@ class Spool:
         """The first `seconds`, or all of a shorter recording."""
         return self.read(0, min(round(seconds * RATE), len(self)))
 
+    @property
+    def is_long(self) -> bool:
+        return len(self) > WHOLE_SECONDS * RATE
+
+    def trim_heap(self) -> None:
+        """Between the steps of a long recording, give free memory back, so that they do not add up.
+
+        It costs a fifth of the time, which short clips are spared.
+        """
+        if self.is_long:
+            psutil.heap_trim()
+
     def windows(self) -> list[tuple[int, int]]:
         """The whole of an utterance; or for a long recording, parts cut where it is quietest."""
         edges, size = [0], WINDOW_SECONDS * RATE
-        while len(self) > WHOLE_SECONDS * RATE and len(self) - edges[-1] > size:
+        while self.is_long and len(self) - edges[-1] > size:
             first, last = edges[-1] + size // 2, min(edges[-1] + size, len(self) - size // 4)
             wave = self.read(first, last - (last - first) % PAUSE_SAMPLES)
             quietest = np.square(wave).reshape(-1, PAUSE_SAMPLES).sum(1).argmin()

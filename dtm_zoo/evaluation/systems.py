@@ -9,8 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import psutil
-
 from dtm_zoo.audio import Clip, Wave, write_audio
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.weights import fingerprint
@@ -66,11 +64,10 @@ def _fitting(source: Clip | Path, reference: Spool, name: object) -> Spool:
     return audio
 
 
-def _trimming(blocks: Iterable[Any]) -> Iterator[Any]:
-    """Give free memory back around each block, or it would add to that of the loaded judges."""
-    psutil.heap_trim()
+def _trimming(blocks: Iterable[Any], reference: Spool) -> Iterator[Any]:
+    reference.trim_heap()
     for block in blocks:
-        psutil.heap_trim()
+        reference.trim_heap()
         yield block
 
 
@@ -119,7 +116,8 @@ class CodecSystem:
         with suppress(InputError, FileNotFoundError):  # What is missing or damaged is made anew.
             return stored()
         tokens = tokens or self.codec.encode(utterance.clip(), **self.options)
-        write_audio(audio, _trimming(self.codec.decode_stream(tokens)), self.codec.sample_rate)
+        blocks = _trimming(self.codec.decode_stream(tokens), reference)
+        write_audio(audio, blocks, self.codec.sample_rate)
         tokens.save(packed)
         return stored()
 
