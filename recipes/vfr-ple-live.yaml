@@ -16,6 +16,7 @@ model:
   packing: mean
   duration_embeddings: 6
 train:
+  steps: 40000
   batch_size: 6
   crop_seconds: 16.8
   initial_tau: 0.004
