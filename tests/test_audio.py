@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soxr
 import torch
-from support import RATE, save_as, save_sphere, serving
+from support import RATE, SAMPLES, save_as, save_sphere, serving
 
 from dtm_zoo import Clip, InputError
 from dtm_zoo.audio import Resampler, read_audio, resample, write_audio
@@ -211,3 +211,9 @@ def test_any_splitting_resamples_alike(speech, rate):
         blocks = np.split(pcm, np.sort([0, *random.integers(0, len(pcm), cuts)]))
         wave = np.concatenate([*map(resampler.push, blocks), resampler.flush()])
         assert np.array_equal(wave, expected)
+
+
+def test_a_mono_files_channel_may_be_named_twice(speech):
+    assert np.array_equal(
+        read_audio(Clip(SAMPLES / "austen-0880.flac", channel=(0, 0)), RATE), speech
+    )

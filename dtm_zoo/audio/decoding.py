@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 import av
+import numpy as np
 from av.audio.stream import AudioStream
 from numpy.typing import NDArray
 
@@ -47,7 +48,7 @@ def _mono(frames: Iterator[av.AudioFrame], source: Input) -> Blocks:
         mixer = Mixer(source.clip, layout.nb_channels, rate)
         blocks = _joined(run, LIVE_BLOCK if source.live else BLOCK)
         # Setting up a converter costs as much as decoding, and `conform` can scale one channel.
-        if layout.nb_channels > 1 or kind.startswith("s64"):
+        if max(layout.nb_channels, np.size(source.clip.channel or 0)) > 1 or kind.startswith("s64"):
             convert = av.AudioResampler("flt").resample  # At the same rate, it holds nothing back.
             blocks = itertools.chain.from_iterable(map(convert, blocks))
         for block in blocks:
