@@ -3,7 +3,7 @@
 A module takes `Rows` and, for a stream, the state that its `start` method made. Without a state,
 each sequence is whole. With one, the module returns the rows that have become final.
 
-A state holds only tensors and counts, and no code branches on them, so a stream can be exported.
+A state holds only tensors and counts, so that a stream can be exported as a graph.
 """
 
 from collections.abc import Callable, Sequence
@@ -103,7 +103,7 @@ class Delay:
     def push(self, values: Tensor, count: int) -> Tensor:
         """Take the next values, and return the oldest `count`."""
         values = values if self.held is None else torch.cat([self.held, values])
-        self.held = values[count:]
+        self.held = values[count:].clone()  # A view would keep the whole block alive.
         return values[:count]
 
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class Transcript(NamedTuple):
     """What is said in the first `samples` of a crop."""
 
-    text: str = ""
-    samples: int = 0
+    text: str
+    samples: int
 
 
 class Batch(NamedTuple):

@@ -55,14 +55,10 @@ class Encoding:
         self.state, self.device = network.start_encoding(), next(network.parameters()).device
         if keep is not None:
             self.state = self.state._replace(span=OpenSpan())  # Its spans may be of any length.
-        self.unframed = torch.zeros(0)
 
     def analyze(self, wave: Wave, last: bool) -> Iterator[tuple[Rows, Tensor]]:
         """The dense features that `wave` makes final, and their points of PLE's path."""
-        samples, hop = torch.cat([self.unframed, torch.from_numpy(wave)]), self.network.head.outputs
-        whole = len(samples) if last else len(samples) // hop * hop
-        self.unframed = samples[whole:].clone()
-        parts = self.network.framed(samples[:whole]).split(self.size)
+        parts = self.network.next_frames(torch.from_numpy(wave), last, self.state).split(self.size)
         for part in parts:
             framed = Rows.of(upload(part, self.device), last and part is parts[-1])
             yield self.network.analyze(framed, self.state)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dtm_zoo.codecs.dtm.codec import DTMCodec
 from dtm_zoo.codecs.dtm.network import DecoderState, EncoderState
-from dtm_zoo.nn.streams import Delay, Rows
+from dtm_zoo.nn.streams import Rows
 from dtm_zoo.selectors.ple import neighbour_distances
 
 FIXED_FIELDS = ("reach", "outputs", "align", "longest")
@@ -79,14 +79,12 @@ def _fields(state: Any) -> list[tuple[Any, str]]:
 
 
 class StreamEncoderGraph(StreamGraph):
-    def start(self) -> tuple[Delay, EncoderState]:
-        return Delay(), self.codec.start_encoding()
+    def start(self) -> EncoderState:
+        return self.codec.start_encoding()
 
     def push(self, inputs: Sequence[Tensor], last: Any, state: Any) -> list[Tensor]:
-        codec, (wave,), (unframed, state) = self.codec, inputs, state
-        samples = wave.shape[0] + (0 if unframed.held is None else unframed.held.shape[0])
-        wave = unframed.push(wave, samples - samples % codec.config.frame_samples * (1 - last))
-        dense, points = codec.analyze(Rows.of(codec.framed(wave), last), state)
+        codec, (wave,) = self.codec, inputs
+        dense, points = codec.analyze(Rows.of(codec.next_frames(wave, last, state), last), state)
         keep = codec.select(state.path.distances(points), state, codec.defaults.threshold)
         latents, durations = codec.compress(dense, keep, state)
         return [codec.quantizer(latents.values).codes, durations]

@@ -27,6 +27,7 @@ CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
 
 
 class EncoderState(NamedTuple):
+    unframed: Delay | None = None
     stem: Overlap | MagnitudeState | None = None
     dense: list[Overlap] | None = None
     points: Delay | None = None
@@ -128,8 +129,8 @@ class DTMNetwork(nn.Module):
 
     def start_encoding(self) -> EncoderState:
         dense, packed = self.dense_encoder.start(), self.packed_encoder.start()
-        span = OpenSpan(self.config.longest_span)
-        return EncoderState(self.stem.start(), dense, Delay(), PathState(), span, packed, Delay())
+        stem, span = self.stem.start(), OpenSpan(self.config.longest_span)
+        return EncoderState(Delay(), stem, dense, Delay(), PathState(), span, packed, Delay())
 
     def start_decoding(self) -> DecoderState:
         packed, dense = self.packed_decoder.start(), self.dense_decoder.start()
@@ -139,6 +140,14 @@ class DTMNetwork(nn.Module):
         """[..., samples] -> [..., frames, samples a frame]; zeros fill out the last frame."""
         size = self.config.frame_samples
         return F.pad(wave, (0, -wave.shape[-1] % size)).unflatten(-1, (-1, size))
+
+    def next_frames(self, wave: Tensor, last: bool, state: EncoderState) -> Tensor:
+        """A stream's next samples, `framed`. Part of a frame waits for the rest, or for the end."""
+        assert state.unframed
+        held = state.unframed.held
+        samples = wave.shape[0] + (0 if held is None else held.shape[0])
+        waiting = samples % self.config.frame_samples * (1 - last)
+        return self.framed(state.unframed.push(wave, samples - waiting))
 
     def analyze(self, samples: Rows, state: EncoderState = WHOLE_INPUT) -> tuple[Rows, Tensor]:
         """Framed samples -> features [frames, width], and PLE's points [frames, dim]."""
