@@ -111,6 +111,10 @@ def test_the_speller_learns_first_and_the_language_model_reads_its_draft(
     alone = [model.speller([clip], [text]) for clip, text in zip(clips, texts, strict=False)]
     assert model.speller(clips[:2], texts).item() == pytest.approx(sum(alone).item() / 2, rel=1e-4)
 
+    # Five steps teach the language model nothing, so the guide alone makes these right.
+    assert model.transcribe(clips[:3]) == ["he was not", "a young man", "ill disposed"]
+    assert model.transcribe(clips, 4) == model.transcribe(clips, 1)
+
     with_draft = model(clips[:1], texts[:1])[0]
     model.speller.alphabet = model.speller.alphabet[::-1]
     assert not torch.allclose(model(clips[:1], texts[:1])[0], with_draft)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dtm_zoo.core.settings import Settings
 from dtm_zoo.tokens.space import TokenSpace
@@ -21,6 +21,10 @@ class SpellerConfig(Settings):
     context: NonNegativeInt = 3
     """The slots on each side that a layer sees."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    guide: NonNegativeFloat = 1
+    """The weight of the speller's scores in decoding, beside the language model's 1."""
+    beams: PositiveInt = 4
+    """Texts that guided decoding keeps at each step. Without a guide, decoding is greedy."""
 
 
 class AsrConfig(Settings):

@@ -1,7 +1,9 @@
 """A frozen causal language model with LoRA, reading q1 codes and durations."""
 
+import logging
 from collections.abc import Sequence
-from itertools import groupby
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.asr.config import FORMAT_VERSION, TranscriberInfo
+from dtm_zoo.asr.guide import Guide, Pieces
 from dtm_zoo.asr.speller import Speller
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.loading import load
@@ -26,14 +29,18 @@ from dtm_zoo.tokens.sequence import Tokens
 INFO, WEIGHTS = "transcriber.json", "transcriber.safetensors"
 INSTRUCTION, DRAFT, CUE = "Transcribe the speech.\nSpeech:", "\nDraft: ", "\nText:"
 TEXT_TOKENS_A_SECOND, IGNORED = 8, -100
+GRAIN = 8
+"""In bfloat16, lengths are multiples of this: a CPU builds and keeps a kernel for each shape."""
+log = logging.getLogger(__name__)
 
 
 def _mlp(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width))
 
 
-def _left_padded(rows: Sequence[Tensor], value: float = 0) -> Tensor:
-    return pad_sequence(list(rows), batch_first=True, padding_value=value, padding_side="left")
+def _parts(tokens: Tokens, size: int) -> list[Tokens]:
+    pairs = zip(tokens.codes.split(size), tokens.durations.split(size), strict=True)
+    return [Tokens(*pair, space=tokens.space) for pair in pairs if len(pair[0])]
 
 
 class Transcriber(nn.Module):
@@ -96,40 +103,50 @@ class Transcriber(nn.Module):
         ids = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
         return torch.tensor(ids + [self.tokenizer.eos_token_id] * end, device=self.vectors.device)
 
-    def _prompt(self, tokens: Tokens, part: slice = slice(None)) -> Tensor:
-        """The instruction, the speech, the speller's draft and the cue, [steps, width]."""
-        if tokens.space != self.info.space:
+    def _padded(self, rows: Sequence[Tensor], value: float = 0) -> Tensor:
+        """Stacked, with the padding on the left."""
+        padded = pad_sequence(list(rows), True, value, padding_side="left")
+        more = -padded.shape[1] % GRAIN if self.precision == torch.bfloat16 else 0
+        return F.pad(padded, (*[0, 0] * (padded.ndim - 2), more, 0), value=value)
+
+    def _prompts(self, batch: Sequence[Tokens]) -> tuple[list[Tensor], list[Tensor]]:
+        """Each clip's prompt, [steps, width], and the speller's scores if there is a speller.
+
+        A prompt is the instruction, the speech, the speller's draft and the cue.
+        """
+        if foreign := [one.space for one in batch if one.space != self.info.space]:
             raise InputError(
-                f"the tokens are of token space {tokens.space.fingerprint}, but this transcriber "
+                f"the tokens are of token space {foreign[0].fingerprint}, but this transcriber "
                 f"reads those of {self.info.codec} ({self.info.space.fingerprint})"
             )
         device, embed = self.vectors.device, self.lm.get_input_embeddings()
-        q1 = tokens.codes.view(len(tokens), -1)[part, 0].to(device)
-        durations = tokens.durations[part, None].to(device).log1p()
-        speech = self.content(self.vectors[q1]) + self.timing(durations)
-        cue = CUE
+        cues, scores = [CUE] * len(batch), []
         if self.speller:
-            own = Tokens(tokens.codes[part], tokens.durations[part], space=tokens.space)
-            with autocast(device, torch.float32):
-                cue = DRAFT + self.speller.spell([own])[0] + CUE
-        return torch.cat(
-            [embed(self._ids(INSTRUCTION)), speech.to(self.precision), embed(self._ids(cue))]
+            with torch.no_grad(), autocast(device, torch.float32):
+                scores = self.speller.log_probabilities(batch)
+            cues = [DRAFT + self.speller.best_text(one) + CUE for one in scores]
+        q1 = self._padded([one.codes.view(len(one), -1)[:, 0] for one in batch]).to(device)
+        durations = self._padded([one.durations[:, None] for one in batch]).to(device)
+        speech = (self.content(self.vectors[q1]) + self.timing(durations.log1p())).to(
+            self.precision
         )
+        instruction = embed(self._ids(INSTRUCTION))
+        return [
+            torch.cat([instruction, own[len(own) - len(tokens) :], embed(self._ids(cue))])
+            for tokens, own, cue in zip(batch, speech, cues, strict=True)
+        ], scores
 
     def _batch(self, rows: Sequence[Tensor]) -> dict[str, Tensor]:
-        mask = _left_padded([torch.ones(len(row), dtype=torch.long) for row in rows])
-        return {"inputs_embeds": _left_padded(rows), "attention_mask": mask.to(rows[0].device)}
+        mask = self._padded([torch.ones(len(row), dtype=torch.long) for row in rows])
+        return {"inputs_embeds": self._padded(rows), "attention_mask": mask.to(rows[0].device)}
 
     def forward(self, batch: Sequence[Tokens], texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each utterance's summed loss on its lower-cased text and EOS, and how many those are."""
         targets = [self._ids(" " + text.lower().strip(), end=True) for text in texts]
-        embed, labels = self.lm.get_input_embeddings(), _left_padded(targets, IGNORED)
+        embed, labels = self.lm.get_input_embeddings(), self._padded(targets, IGNORED)
         with autocast(self.vectors.device, self.precision):
-            rows = [
-                torch.cat([self._prompt(t), embed(ids[:-1])])
-                for t, ids in zip(batch, targets, strict=True)
-            ]
-            inputs = self._batch(rows)
+            pairs = zip(self._prompts(batch)[0], targets, strict=True)
+            inputs = self._batch([torch.cat([prompt, embed(ids[:-1])]) for prompt, ids in pairs])
             positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
             logits = self.lm(
                 **inputs, position_ids=positions, logits_to_keep=labels.shape[1], use_cache=False
@@ -141,36 +158,55 @@ class Transcriber(nn.Module):
         counts = scored.sum(1)
         return torch.stack([part.sum() for part in losses.split(counts.tolist())]), counts
 
+    @cached_property
+    def _pieces(self) -> Pieces | None:
+        """None if the speller does not guide the decoding."""
+        if not (self.speller and self.speller.config.guide):
+            return None
+        pieces = Pieces(self.tokenizer, self.info.alphabet)
+        if pieces.missing:
+            log.warning(
+                "decoding without the speller's guide: %s has no token for %s",
+                self.info.config.lm,
+                " ".join(pieces.missing[:5]),
+            )
+        return None if pieces.missing else pieces
+
+    def _generate(self, batch: Sequence[Tokens]) -> list[str]:
+        eos, most = self.tokenizer.eos_token_id, 4 * self.info.config.max_tokens
+        seconds = [one.num_frames / one.space.frame_rate for one in batch]
+        limits = [8 + min(round(TEXT_TOKENS_A_SECOND * own), most) for own in seconds]
+        search: dict[str, Any] = {"num_beams": 1}
+        with autocast(self.vectors.device, self.precision):
+            prompts, scores = self._prompts(batch)
+            if self.speller and self._pieces:
+                guide = Guide(self._pieces, scores, self.speller.config.guide)
+                search = {"num_beams": self.speller.config.beams, "logits_processor": [guide]}
+                search |= {"length_penalty": 0.0} if search["num_beams"] > 1 else {}
+            ids = self.lm.generate(
+                **self._batch(prompts),
+                **search,
+                max_new_tokens=max(limits),
+                do_sample=False,
+                repetition_penalty=1.0,
+                eos_token_id=eos,
+                pad_token_id=eos,
+            )
+        rows = [row[:limit] for row, limit in zip(ids, limits, strict=True)]
+        return self.tokenizer.batch_decode(rows, skip_special_tokens=True)
+
     @torch.no_grad()
     def transcribe(self, clips: Sequence[Tokens], batch_size: int = 8) -> list[str]:
-        """Greedy decoding, in batches of like length."""
-        size, eos = self.info.config.max_tokens, self.tokenizer.eos_token_id
-        parts = [(i, start) for i, clip in enumerate(clips) for start in range(0, len(clip), size)]
-        by_length = sorted(parts, key=lambda part: min(len(clips[part[0]]) - part[1], size))
-        heard: dict[tuple[int, int], str] = {}
-        for first in range(0, len(parts), batch_size):
+        """Each clip's text, from batches of like length."""
+        parts = [_parts(clip, self.info.config.max_tokens) for clip in clips]
+        flat = [part for own in parts for part in own]
+        by_length = sorted(range(len(flat)), key=lambda index: len(flat[index]))
+        heard: dict[int, str] = {}
+        for first in range(0, len(flat), batch_size):
             chosen = by_length[first : first + batch_size]
-            frames = [int(clips[i].durations[start : start + size].sum()) for i, start in chosen]
-            limits = [
-                8 + min(round(TEXT_TOKENS_A_SECOND * n / self.info.space.frame_rate), 4 * size)
-                for n in frames
-            ]
-            with autocast(self.vectors.device, self.precision):
-                rows = [self._prompt(clips[i], slice(start, start + size)) for i, start in chosen]
-                ids = self.lm.generate(
-                    **self._batch(rows),
-                    max_new_tokens=max(limits),
-                    do_sample=False,
-                    repetition_penalty=1.0,
-                    eos_token_id=eos,
-                    pad_token_id=eos,
-                )
-            for part, row, limit in zip(chosen, ids, limits, strict=True):
-                heard[part] = self.tokenizer.decode(row[:limit], skip_special_tokens=True)
-        return [
-            " ".join(" ".join(heard[part] for part in group).split())
-            for _, group in groupby(parts, key=lambda part: part[0])
-        ]
+            heard |= zip(chosen, self._generate([flat[index] for index in chosen]), strict=True)
+        texts = (heard[index] for index in range(len(flat)))
+        return [" ".join(" ".join(islice(texts, len(own))).split()) for own in parts]
 
 
 def read_info(folder: Path) -> TranscriberInfo:

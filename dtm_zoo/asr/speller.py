@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
@@ -9,9 +10,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.asr.config import SpellerConfig
+from dtm_zoo.nn.kernels import depthwise_conv
 from dtm_zoo.tokens.sequence import Tokens
 
 BLANK = 0
+GRAIN = 64
+"""Rows come in multiples of this, because a CPU builds and keeps a kernel for each shape."""
 
 
 def plain(text: str) -> str:
@@ -32,8 +36,9 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor, inside: Tensor) -> Tensor:
-        """[batch, slots, width]; `inside` is false on padding, which no neighbour may see."""
-        return x + self.mlp(self.conv((x * inside).mT).mT)
+        """[slots, width]; `inside` is false between clips, where no neighbour may see a thing."""
+        taps = self.conv.weight[:, 0].T
+        return x + self.mlp(depthwise_conv(x * inside, taps, len(taps) // 2) + self.conv.bias)
 
 
 class Speller(nn.Module):
@@ -53,52 +58,60 @@ class Speller(nn.Module):
             nn.LayerNorm(config.width), nn.Linear(config.width, len(alphabet) + 1)
         )
 
-    def _slots(self, tokens: Tokens) -> Tensor:
-        """[slots, width]: the code at each slot, its duration, and how much of it is left.
+    def _points(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        """The token at each point of each slot, [slots, points], and its timing, [slots, 2].
 
         A slot that is longer than a frame takes the mean of several points, and so misses no token.
+        The timing is the token's duration, and how much of it is left.
         """
-        device, frames = self.vectors.device, tokens.space.frame_rate / self.config.rate
+        frames, durations = tokens.space.frame_rate / self.config.rate, tokens.durations.cpu()
         slots, points = max(int(tokens.num_frames / frames), 1), math.ceil(frames)
-        times = (torch.arange(slots * points, device=device) + 0.5) * frames / points
-        durations = tokens.durations.to(device)
+        times = ((torch.arange(slots * points) + 0.5) * frames / points).view(slots, points)
         ends = durations.cumsum(0)
         index = torch.searchsorted(ends, times.long(), right=True).clamp(max=len(tokens) - 1)
-        content = self.content(self.vectors[tokens.codes.view(len(tokens), -1)[:, 0].to(device)])
-        content = F.dropout1d(content, self.config.dropout, self.training)  # Whole tokens.
         left = (ends[index] - times) / durations[index]
-        timing = self.timing(torch.stack([durations[index].log1p(), left], 1))
-        return (content[index] + timing).view(slots, points, -1).mean(1)
+        return index, torch.stack([durations[index].log1p(), left], -1).mean(1)
 
-    def _logits(self, batch: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-        """[batch, slots, characters + 1], and each row's slots."""
-        rows = [self._slots(tokens) for tokens in batch]
-        x, lengths = pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
-        inside = (torch.arange(x.shape[1]) < lengths[:, None]).to(x.device)[..., None]
+    def log_probabilities(self, batch: Sequence[Tokens]) -> list[Tensor]:
+        """[slots, characters + 1] for each clip. The clips lie end to end, with short gaps."""
+        device, gap = self.vectors.device, self.config.context
+        indices, timings = zip(*map(self._points, batch), strict=True)
+        firsts = accumulate(map(len, batch[:-1]), initial=0)
+        index = torch.cat([own + first for own, first in zip(indices, firsts, strict=True)])
+        codes = torch.cat([one.codes.view(len(one), -1)[:, 0].to(device) for one in batch])
+        content = self.content(self.vectors[F.pad(codes, (0, -len(codes) % GRAIN))])
+        content = F.dropout1d(content, self.config.dropout, self.training)  # Whole tokens.
+        sizes = [len(own) for own in indices]
+        inside = torch.cat([torch.arange(size + gap) < size for size in sizes])
+        inside = F.pad(inside, (0, -len(inside) % GRAIN)).to(device)[:, None]
+
+        def spread(rows: Tensor) -> Tensor:
+            return rows.new_zeros(len(inside), rows.shape[1]).masked_scatter(inside, rows)
+
+        x = spread(F.embedding(index.to(device), content).mean(1))
+        x = x + self.timing(spread(torch.cat(timings).to(device)))
         for block in self.blocks:
             x = block(x, inside)
-        return self.head(x).float(), lengths
+        return list(self.head(x)[inside[:, 0]].float().log_softmax(1).split(sizes))
 
     def forward(self, batch: Sequence[Tokens], texts: Sequence[str]) -> Tensor:
         """The CTC loss for each character. A text that is too long for its slots adds nothing."""
-        logits, lengths = self._logits(batch)
+        rows = self.log_probabilities(batch)
         targets = [[self.numbers[character] for character in plain(text)] for text in texts]
         return F.ctc_loss(
-            logits.log_softmax(-1).transpose(0, 1),
+            pad_sequence(rows),
             torch.tensor([number for target in targets for number in target], dtype=torch.long),
-            lengths,
+            torch.tensor([len(row) for row in rows]),
             torch.tensor([len(target) for target in targets]),
             BLANK,
             zero_infinity=True,
         )
 
+    def best_text(self, scores: Tensor) -> str:
+        """The likeliest character of each slot, without repeats and blanks."""
+        path = scores.argmax(1).unique_consecutive()
+        return plain("".join(self.alphabet[i - 1] for i in path[path != BLANK].tolist()))
+
     @torch.no_grad()
     def spell(self, batch: Sequence[Tokens]) -> list[str]:
-        """The likeliest character of each slot, without repeats and blanks."""
-        logits, lengths = self._logits(batch)
-        rows = (
-            row[:n].unique_consecutive() for row, n in zip(logits.argmax(-1), lengths, strict=True)
-        )
-        return [
-            plain("".join(self.alphabet[i - 1] for i in row[row != BLANK].tolist())) for row in rows
-        ]
+        return [self.best_text(scores) for scores in self.log_probabilities(batch)]
