@@ -100,9 +100,7 @@ def test_a_released_transcriber_opens_and_resumes(tmp_path, tokens, tiny_qwen, m
     )
 
 
-def test_the_speller_learns_first_and_the_language_model_reads_its_draft(
-    tmp_path, tokens, tiny_qwen
-):
+def test_the_speller_learns_first_and_guides_the_language_model(tmp_path, tokens, tiny_qwen):
     settings = ["speller={share: 0.96, width: 64, layers: 2, dropout: 0, lr: 0.01}", "steps=125"]
     log = cli(*job(tmp_path, tokens, tiny_qwen, *settings, "log_every=5", "--valid", "dev")).err
     model, clips = Transcriber.load(tmp_path), list(iter_tokens(load_tokens(tokens)))
@@ -115,10 +113,6 @@ def test_the_speller_learns_first_and_the_language_model_reads_its_draft(
     assert model.transcribe(clips[:3]) == ["he was not", "a young man", "ill disposed"]
     assert model.transcribe(clips, 4) == model.transcribe(clips, 1)
 
-    with_draft = model(clips[:1], texts[:1])[0]
-    model.speller.alphabet = model.speller.alphabet[::-1]
-    assert not torch.allclose(model(clips[:1], texts[:1])[0], with_draft)
-
     # Of the two rows of dev, the one that is also trained on is left out.
     loss, pieces = Transcriber.load(tmp_path)(
         [*iter_tokens(load_tokens(tokens, "dev"))][1:], ["he was"]
@@ -127,7 +121,9 @@ def test_the_speller_learns_first_and_the_language_model_reads_its_draft(
     assert found["valid/loss"] == pytest.approx([(loss / pieces).item()], rel=1e-4)
     assert (len(found["train/ctc_loss"]), len(found["train/loss"])) == (24, 1)
     assert ", WER " in log
-    assert re.search(r"^draft WER % +0\.0", cli("asr", "transcribe", tmp_path, tokens).err, re.M)
+    table = cli("asr", "transcribe", tmp_path, tokens, "--controls").err
+    assert re.search(r"^draft WER % +0\.0", table, re.M)
+    assert float(re.search(r"^WER % with codes shuffled +(\S+)", table, re.M)[1]) > 30
 
 
 def test_a_curriculum_starts_with_the_shortest_rows(tmp_path, tokens, tiny_qwen):

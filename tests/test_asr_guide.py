@@ -7,6 +7,8 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dtm_zoo import InputError
+from dtm_zoo.asr.config import SpellerConfig
 from dtm_zoo.asr.guide import Guide, Pieces
 
 ALPHABET = " 'adeghilmnopstuwy"
@@ -36,10 +38,11 @@ def test_a_whole_text_scores_its_ctc_likelihood(tokenizer, words):
     noise[0, 1] = -100  # The guide forgives a space at the very start.
     slots = (noise + 4 * F.one_hot(path, len(ALPHABET) + 1)).log_softmax(1)
     loss = F.ctc_loss(slots, targets, [len(slots)], [len(targets)], reduction="sum")
-    guide = Guide(Pieces(tokenizer, ALPHABET), [slots], weight=2)
-    assert score(guide, tokenizer, text) == pytest.approx(-2 * loss.item(), rel=1e-4)
+    guide = Guide(Pieces(tokenizer, ALPHABET), [slots], SpellerConfig(weight=2, letter_bonus=0.5))
+    expected = -2 * loss.item() + 0.5 * len(" " + text)
+    assert score(guide, tokenizer, text) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_character_that_is_no_token_is_named(tokenizer):
-    assert Pieces(tokenizer, ALPHABET).missing == []
-    assert Pieces(tokenizer, "a語").missing == ["語"]
+    with pytest.raises(InputError, match="'語', for which"):
+        Pieces(tokenizer, "a語")

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dtm_zoo.core.settings import Settings
 from dtm_zoo.tokens.space import TokenSpace
@@ -11,26 +11,28 @@ FORMAT_VERSION = 1
 
 
 class SpellerConfig(Settings):
-    share: float = Field(default=0.25, gt=0, lt=1)
+    share: float = Field(default=0.8, gt=0, lt=1)
     """Of the run's steps or minutes. The speller trains first, and alone."""
-    lr: PositiveFloat = 3e-3
+    lr: PositiveFloat = 2e-3
     rate: PositiveFloat = 25
     """Slots a second. It must be well above the characters that are spoken in a second."""
-    width: PositiveInt = 192
-    layers: PositiveInt = 4
+    width: PositiveInt = 256
+    layers: PositiveInt = 5
     context: NonNegativeInt = 3
     """The slots on each side that a layer sees."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    guide: NonNegativeFloat = 1
-    """The weight of the speller's scores in decoding, beside the language model's 1."""
+    weight: PositiveFloat = 1.3
+    """Of the speller's scores in decoding, beside the language model's 1."""
+    letter_bonus: float = 1.0
+    """Added to a text's score for each of its characters."""
     beams: PositiveInt = 4
-    """Texts that guided decoding keeps at each step. Without a guide, decoding is greedy."""
+    """Texts that decoding keeps at each step. Without a speller, decoding is greedy."""
 
 
 class AsrConfig(Settings):
     lm: str = "Qwen/Qwen2.5-0.5B"
     speller: SpellerConfig | None = None
-    """A network trained by CTC, whose draft of the text the language model reads too."""
+    """A network trained by CTC, which guides the language model's choices."""
     curriculum: float = Field(default=0, ge=0, le=1)
     """Share of the language model's training in which short utterances give way to all."""
     lora_rank: PositiveInt = 16

@@ -1,8 +1,6 @@
 """A frozen causal language model with LoRA, reading q1 codes and durations."""
 
-import logging
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dtm_zoo.asr.config import FORMAT_VERSION, TranscriberInfo
 from dtm_zoo.asr.guide import Guide, Pieces
-from dtm_zoo.asr.speller import Speller
+from dtm_zoo.asr.speller import Speller, plain
 from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.zoo.loading import load
 from dtm_zoo.codecs.zoo.weights import read_weights, save_weights
@@ -27,11 +25,10 @@ from dtm_zoo.pretrained.loading import load_model, loading
 from dtm_zoo.tokens.sequence import Tokens
 
 INFO, WEIGHTS = "transcriber.json", "transcriber.safetensors"
-INSTRUCTION, DRAFT, CUE = "Transcribe the speech.\nSpeech:", "\nDraft: ", "\nText:"
+INSTRUCTION, CUE = "Transcribe the speech.\nSpeech:", "\nText:"
 TEXT_TOKENS_A_SECOND, IGNORED = 8, -100
 GRAIN = 8
 """In bfloat16, lengths are multiples of this: a CPU builds and keeps a kernel for each shape."""
-log = logging.getLogger(__name__)
 
 
 def _mlp(inputs: int, width: int) -> nn.Module:
@@ -72,6 +69,7 @@ class Transcriber(nn.Module):
         self.register_buffer("vectors", F.layer_norm(vectors, vectors.shape[1:]), persistent=False)
         self.content, self.timing = _mlp(vectors.shape[1], width), _mlp(1, width)
         self.speller = config.speller and Speller(config.speller, info.alphabet, self.vectors)
+        self.pieces = config.speller and Pieces(self.tokenizer, info.alphabet)
         self.to(device)
 
     def trained_weights(self) -> dict[str, Tensor]:
@@ -109,32 +107,24 @@ class Transcriber(nn.Module):
         more = -padded.shape[1] % GRAIN if self.precision == torch.bfloat16 else 0
         return F.pad(padded, (*[0, 0] * (padded.ndim - 2), more, 0), value=value)
 
-    def _prompts(self, batch: Sequence[Tokens]) -> tuple[list[Tensor], list[Tensor]]:
-        """Each clip's prompt, [steps, width], and the speller's scores if there is a speller.
-
-        A prompt is the instruction, the speech, the speller's draft and the cue.
-        """
+    def _prompts(self, batch: Sequence[Tokens]) -> list[Tensor]:
+        """The instruction, the speech and the cue, [steps, width] for each clip."""
         if foreign := [one.space for one in batch if one.space != self.info.space]:
             raise InputError(
                 f"the tokens are of token space {foreign[0].fingerprint}, but this transcriber "
                 f"reads those of {self.info.codec} ({self.info.space.fingerprint})"
             )
         device, embed = self.vectors.device, self.lm.get_input_embeddings()
-        cues, scores = [CUE] * len(batch), []
-        if self.speller:
-            with torch.no_grad(), autocast(device, torch.float32):
-                scores = self.speller.log_probabilities(batch)
-            cues = [DRAFT + self.speller.best_text(one) + CUE for one in scores]
         q1 = self._padded([one.codes.view(len(one), -1)[:, 0] for one in batch]).to(device)
         durations = self._padded([one.durations[:, None] for one in batch]).to(device)
         speech = (self.content(self.vectors[q1]) + self.timing(durations.log1p())).to(
             self.precision
         )
-        instruction = embed(self._ids(INSTRUCTION))
+        instruction, cue = embed(self._ids(INSTRUCTION)), embed(self._ids(CUE))
         return [
-            torch.cat([instruction, own[len(own) - len(tokens) :], embed(self._ids(cue))])
-            for tokens, own, cue in zip(batch, speech, cues, strict=True)
-        ], scores
+            torch.cat([instruction, own[len(own) - len(tokens) :], cue])
+            for tokens, own in zip(batch, speech, strict=True)
+        ]
 
     def _batch(self, rows: Sequence[Tensor]) -> dict[str, Tensor]:
         mask = self._padded([torch.ones(len(row), dtype=torch.long) for row in rows])
@@ -142,49 +132,34 @@ class Transcriber(nn.Module):
 
     def forward(self, batch: Sequence[Tokens], texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each utterance's summed loss on its lower-cased text and EOS, and how many those are."""
-        targets = [self._ids(" " + text.lower().strip(), end=True) for text in texts]
+        targets = [self._ids(" " + plain(text), end=True) for text in texts]
         embed, labels = self.lm.get_input_embeddings(), self._padded(targets, IGNORED)
         with autocast(self.vectors.device, self.precision):
-            pairs = zip(self._prompts(batch)[0], targets, strict=True)
+            pairs = zip(self._prompts(batch), targets, strict=True)
             inputs = self._batch([torch.cat([prompt, embed(ids[:-1])]) for prompt, ids in pairs])
             positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
             logits = self.lm(
                 **inputs, position_ids=positions, logits_to_keep=labels.shape[1], use_cache=False
             ).logits
         scored = labels != IGNORED
-        losses = F.cross_entropy(
-            logits[:, -labels.shape[1] :][scored].float(), labels[scored], reduction="none"
-        )
+        logits = logits[:, -labels.shape[1] :][scored].float()
+        losses = F.cross_entropy(logits, labels[scored], reduction="none")
         counts = scored.sum(1)
         return torch.stack([part.sum() for part in losses.split(counts.tolist())]), counts
-
-    @cached_property
-    def _pieces(self) -> Pieces | None:
-        """None if the speller does not guide the decoding."""
-        if not (self.speller and self.speller.config.guide):
-            return None
-        pieces = Pieces(self.tokenizer, self.info.alphabet)
-        if pieces.missing:
-            log.warning(
-                "decoding without the speller's guide: %s has no token for %s",
-                self.info.config.lm,
-                " ".join(pieces.missing[:5]),
-            )
-        return None if pieces.missing else pieces
 
     def _generate(self, batch: Sequence[Tokens]) -> list[str]:
         eos, most = self.tokenizer.eos_token_id, 4 * self.info.config.max_tokens
         seconds = [one.num_frames / one.space.frame_rate for one in batch]
         limits = [8 + min(round(TEXT_TOKENS_A_SECOND * own), most) for own in seconds]
         search: dict[str, Any] = {"num_beams": 1}
+        if self.speller and self.pieces:
+            config, letters = self.speller.config, self.speller.log_probabilities(batch)
+            search["logits_processor"] = [Guide(self.pieces, letters, config)]
+            if config.beams > 1:
+                search |= {"num_beams": config.beams, "length_penalty": 0.0}
         with autocast(self.vectors.device, self.precision):
-            prompts, scores = self._prompts(batch)
-            if self.speller and self._pieces:
-                guide = Guide(self._pieces, scores, self.speller.config.guide)
-                search = {"num_beams": self.speller.config.beams, "logits_processor": [guide]}
-                search |= {"length_penalty": 0.0} if search["num_beams"] > 1 else {}
             ids = self.lm.generate(
-                **self._batch(prompts),
+                **self._batch(self._prompts(batch)),
                 **search,
                 max_new_tokens=max(limits),
                 do_sample=False,

@@ -49,16 +49,21 @@ def _measures(
     measures: dict[str, Cell] = {"utterances": len(errors)}
     for name in ("WER", "CER"):
         measures[f"{name} %"] = pooled([counts[name] for counts in errors.values()], groups)
+    right, texts = [found.clips[i] for i in errors], [rows[i]["text"] for i in errors]
+
+    def word_errors(heard: Sequence[str]) -> Cell:
+        return pooled([counts["WER"] for counts in map(count, texts, heard) if counts], groups)
+
     if speller := model.speller:
-        drafts = [count(rows[i]["text"], speller.spell([found.clips[i]])[0]) for i in errors]
-        measures["draft WER %"] = pooled([counts["WER"] for counts in drafts if counts], groups)
+        measures["draft WER %"] = word_errors([speller.spell([clip])[0] for clip in right])
     if controls:
-        rng, right = np.random.default_rng(0), [found.clips[i] for i in errors]
-        texts = [rows[i]["text"] for i in errors]
+        rng = np.random.default_rng(0)
+        shuffled = [_shuffled(clip, rng) for clip in right]
+        measures["WER % with codes shuffled"] = word_errors(model.transcribe(shuffled, batch_size))
         own = text_losses(model, right, texts, batch_size)
         measures["loss with the right tokens"] = pooled(own, groups)
         for name, wrong in {
-            "codes shuffled within each utterance": [_shuffled(clip, rng) for clip in right],
+            "codes shuffled within each utterance": shuffled,
             "tokens shuffled among utterances": [right[i] for i in rng.permutation(len(right))],
         }.items():
             losses = text_losses(model, wrong, texts, batch_size)
@@ -74,7 +79,7 @@ def score(
     controls: bool,
     batch_size: int,
 ) -> Table:
-    """Error rates, a row for each config. With `controls`, also the loss on shuffled tokens."""
+    """Error rates, a row for each config. With `controls`, also scores on shuffled tokens."""
     found = {k: _measures(model, one, count, controls, batch_size) for k, one in configs.items()}
     first, note = next(iter(found.values())), f"After {count.description}. {INTERVALS}"
     if len(found) == 1:

@@ -107,11 +107,10 @@ class Speller(nn.Module):
             zero_infinity=True,
         )
 
-    def best_text(self, scores: Tensor) -> str:
-        """The likeliest character of each slot, without repeats and blanks."""
-        path = scores.argmax(1).unique_consecutive()
-        return plain("".join(self.alphabet[i - 1] for i in path[path != BLANK].tolist()))
-
     @torch.no_grad()
     def spell(self, batch: Sequence[Tokens]) -> list[str]:
-        return [self.best_text(scores) for scores in self.log_probabilities(batch)]
+        """The likeliest character of each slot, without repeats and blanks."""
+        rows = (row.argmax(1).unique_consecutive() for row in self.log_probabilities(batch))
+        return [
+            plain("".join(self.alphabet[i - 1] for i in row[row != BLANK].tolist())) for row in rows
+        ]

@@ -19,10 +19,13 @@ from dtm_zoo.codecs.base import Codec
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.core.loop import Loop
 from dtm_zoo.core.recipes import differences
-from dtm_zoo.corpus.token_datasets import iter_tokens, token_space
+from dtm_zoo.corpus.token_datasets import token_space
 from dtm_zoo.nn.precision import autocast
+from dtm_zoo.tokens.sequence import Tokens
 
 COLUMNS = ["id", "codes", "durations", "num_samples", "text"]
+Batch = dict[str, list[Any]]
+"""Some rows of the dataset, by column."""
 log = logging.getLogger(__name__)
 
 
@@ -127,13 +130,13 @@ class TranscriberTrainer(Loop):
         start, length = (0.0, share) if self._spelling else (share, 1 - share)
         return (self.progress - start) / length, length
 
-    def batches(self, steps: range) -> Iterator[datasets.Dataset]:
+    def batches(self, steps: range) -> Iterator[Batch]:
         own = slice(self.accelerator.process_index, None, self.accelerator.num_processes)
         for step in steps:
             done, curriculum = self._phase()[0], self.config.curriculum
             early = not self._spelling and done < curriculum
             rows = self.order.short(step, done / curriculum) if early else self.order[step]
-            yield self.dataset.select(rows[own])
+            yield self.dataset[rows[own].tolist()]
 
     def _rate_scale(self) -> float:
         """In each phase, a linear warm-up and then half a cosine."""
@@ -142,15 +145,16 @@ class TranscriberTrainer(Loop):
             return min((done + 1 / self.config.steps / length) / warmup, 1)
         return (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
 
-    def _loss(self, batch: datasets.Dataset) -> Tensor:
-        clips, texts = list(iter_tokens(batch)), list(batch["text"])
+    def _loss(self, batch: Batch) -> Tensor:
+        rows = zip(batch["codes"], batch["durations"], batch["num_samples"], strict=True)
+        clips, texts = [Tokens(*row, space=self.model.info.space) for row in rows], batch["text"]
         if self._spelling:
             with autocast(self.accelerator.device, self.model.precision):
                 return self.shared_speller(clips, texts)
         losses, counts = self.shared_model(clips, texts)
         return losses.sum() / counts.sum()
 
-    def learn(self, batch: datasets.Dataset) -> dict[str, float]:
+    def learn(self, batch: Batch) -> dict[str, float]:
         # Dropout is a function of the step, so that a resumed run equals an unbroken one.
         torch.manual_seed(hash((self.config.seed, self.step + 1, self.accelerator.process_index)))
         loss, groups, scale = self._loss(batch), self.optimizer.param_groups, self._rate_scale()

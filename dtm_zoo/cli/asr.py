@@ -72,7 +72,7 @@ def transcribe(
     split: Split = None,
     config: Annotated[str | None, Option(help="Of a q1 dataset; all of them by default.")] = None,
     controls: Annotated[
-        bool, Option("--controls", help="Also the loss with right and with shuffled tokens.")
+        bool, Option("--controls", help="Also the WER and the loss with shuffled tokens.")
     ] = False,
     model: Codec = None,
     language: Annotated[str, Option(help="For the text normaliser.")] = "en",
