@@ -68,6 +68,8 @@ count_gpus() {
 
 # Trains under `accelerate launch`. SIGTERM goes to the trainers, which save and exit.
 launch() {
+    "$PYTHON" -c 'import importlib.util as u; assert u.find_spec("accelerate")' &>/dev/null ||
+        die "training needs accelerate; in a clone of dtm-zoo, run: pip install '.[train,eval]'"
     count_gpus
     local processes="$ngpu"
     ((processes)) || { processes="$nproc"; set -- "$@" --cpu; }

@@ -5,25 +5,27 @@
 #                              6 tokenize, 7 transcriber, 8 publish (default: up to 5)
 #   --recipe NAME              a name in recipes/, a YAML file, or NAME+OVERLAY (vfr-ple)
 #   --train_args "K=V ..."     recipe overrides, and options of `dtm-zoo train`
+#   --second_phase OVERLAY     stage 3 then trains RECIPE+OVERLAY from the first phase's export
+#   --second_args "K=V ..."    that phase's --train_args
 #   --datadir DIR              an existing LibriSpeech tree; else --mirror URL and --downloads DIR
 #   --train_set "A B" --valid_set A --test_sets "A B"
 #   --expdir DIR --tag NAME    manifests and caches go to DIR/data, the run to DIR/NAME
 #   --ngpu N --nproc N --nj N  GPUs; CPU trainers when --ngpu is 0; decoding and scoring jobs
 #   --launch_args "..."        more options of `accelerate launch`, as for several nodes
 #   --eval_args "..."          more options of `dtm-zoo evaluate`
-#   --asr_args "K=V ..."       settings of `dtm-zoo asr train`; "speller=null curriculum=0" is the paper's
+#   --asr_args "K=V ..."       settings of `dtm-zoo asr train`; "speller=null" is the paper's
 #   --hf_repo ORG/NAME         where stage 8 publishes; add --hf_public true to make it public
 set -euo pipefail
 here="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
 source "$here/../common.sh"
 
 stage=1 stop_stage= recipe=vfr-ple train_args= launch_args= eval_args= asr_args=
-ngpu= nproc=1 nj=2
+second_phase= second_args= ngpu= nproc=1 nj=2
 datadir= mirror= downloads="$here/downloads" expdir="$here/exp" tag= hf_repo= hf_public=false
 train_set="train-clean-100 train-clean-360 train-other-500"
 valid_set=dev-clean test_sets="test-clean test-other"
 options="stage stop_stage recipe train_args launch_args eval_args asr_args ngpu nproc nj datadir mirror"
-options+=" downloads expdir tag hf_repo hf_public train_set valid_set test_sets"
+options+=" downloads expdir tag hf_repo hf_public train_set valid_set test_sets second_phase second_args"
 parse_options "$@"
 set -f
 
@@ -31,7 +33,17 @@ if [[ -n "$hf_repo" ]]; then last=8; else last=$((stage > 5 ? stage : 5)); fi
 stop_stage="${stop_stage:-$last}"
 ((stage <= stop_stage)) || die "--stage $stage is after --stop_stage $stop_stage"
 train_set="${train_set//,/ }" test_sets="${test_sets//,/ }"
-data="$expdir/data" exp="$expdir/${tag:-$(basename "$recipe" .yaml)}"
+[[ -n "$second_phase" || -z "$second_args" ]] || die "--second_args needs --second_phase"
+name="$(basename "$recipe" .yaml)${second_phase:++$(basename "$second_phase" .yaml)}"
+data="$expdir/data" exp="$expdir/${tag:-$name}"
+
+# Takes a recipe, the run's folder, a text of settings, and any more settings.
+train() {
+    split_words "$3"
+    launch -m dtm_zoo train "$1" --expdir "$2" "${job[@]}" "${@:4}" ${words[@]+"${words[@]}"}
+}
+
+export_model() { dtm_zoo export "$1" "$1/model" --dev "$data/$valid_set.jsonl" "${@:2}"; }
 
 if in_stage 1 "manifests"; then
     dtm_zoo prepare "$data" $train_set $valid_set $test_sets --downloads "$downloads" \
@@ -47,7 +59,7 @@ fi
 
 if in_stage 3 "training"; then
     needs "$data/$valid_set.jsonl" 1
-    job=(-m dtm_zoo train "$recipe" --valid "$data/$valid_set.jsonl" --expdir "$exp")
+    job=(--valid "$data/$valid_set.jsonl")
     for name in $train_set; do
         needs "$data/$name.cache/cache.json" 2
         job+=(--data "$data/$name.cache")
@@ -55,14 +67,19 @@ if in_stage 3 "training"; then
     count_gpus
     if ((ngpu)); then job+=(--workers "$nj"); fi
     mkdir -p "$exp" && { printf '%q ' "$0" "$@"; echo; } >>"$exp/commands.txt"
-    split_words "$train_args"
-    launch "${job[@]}" ${words[@]+"${words[@]}"}
+    if [[ -z "$second_phase" ]]; then
+        train "$recipe" "$exp" "$train_args"
+    else
+        train "$recipe" "$exp/first" "$train_args"
+        export_model "$exp/first" --name "${tag:-$(basename "$recipe" .yaml)}"
+        train "$recipe+$second_phase" "$exp" "$second_args" "train.init_from=$exp/first/model"
+    fi
 fi
 
 if in_stage 4 "export"; then
     needs "$exp/checkpoints" 3
     needs "$data/$valid_set.jsonl" 1
-    dtm_zoo export "$exp" "$exp/model" --dev "$data/$valid_set.jsonl" ${tag:+--name "$tag"}
+    export_model "$exp" ${tag:+--name "$tag"}
 fi
 
 if in_stage 5 "scores"; then
@@ -87,7 +104,7 @@ fi
 if in_stage 7 "transcriber"; then
     needs "$exp/tokens/README.md" 6
     job=("$exp/asr" --data "$exp/tokens" --model "$exp/model" --valid "$valid_set")
-    job+=(speller.share=0.25 curriculum=1)
+    job+=(speller.share=0.8)
     for name in $train_set; do job+=(--split "$name"); done
     split_words "$asr_args"
     launch -m dtm_zoo asr train "${job[@]}" ${words[@]+"${words[@]}"}
