@@ -23,7 +23,7 @@ class SpellerConfig(Settings):
     dropout: float = Field(default=0.1, ge=0, lt=1)
     weight: PositiveFloat = 1.3
     """Of the speller's scores in decoding, beside the language model's 1."""
-    letter_bonus: float = 1.0
+    letter_bonus: float = 2.3
     """Added to a text's score for each of its characters."""
     beams: PositiveInt = 4
     """Texts that decoding keeps at each step. Without a speller, decoding is greedy."""

@@ -85,7 +85,7 @@ class Guide(transformers.LogitsProcessor):
         letters = self.pieces.lengths * (heard > FLOOR)  # The floor is no real score.
         return self.config.weight * heard + self.config.letter_bonus * letters
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         pieces, beams = self.pieces, len(input_ids) // len(self.clips)
         keys = [(row // beams, *ids) for row, ids in enumerate(input_ids.tolist())]
         self.prefixes = {key: self._prefix(key) for key in keys}

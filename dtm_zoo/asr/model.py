@@ -151,6 +151,8 @@ class Transcriber(nn.Module):
         eos, most = self.tokenizer.eos_token_id, 4 * self.info.config.max_tokens
         seconds = [one.num_frames / one.space.frame_rate for one in batch]
         limits = [8 + min(round(TEXT_TOKENS_A_SECOND * own), most) for own in seconds]
+        with autocast(self.vectors.device, self.precision):
+            inputs = self._batch(self._prompts(batch))
         search: dict[str, Any] = {"num_beams": 1}
         if self.speller and self.pieces:
             config, letters = self.speller.config, self.speller.log_probabilities(batch)
@@ -159,7 +161,7 @@ class Transcriber(nn.Module):
                 search |= {"num_beams": config.beams, "length_penalty": 0.0}
         with autocast(self.vectors.device, self.precision):
             ids = self.lm.generate(
-                **self._batch(self._prompts(batch)),
+                **inputs,
                 **search,
                 max_new_tokens=max(limits),
                 do_sample=False,

@@ -13,7 +13,8 @@ FLOOR = -16.0
 """The least log-probability of a spelling. The search goes no deeper below it."""
 NEGLIGIBLE = 1e-30
 """Less likely alignments are dropped, so that a step does not cost more in a longer clip."""
-Floats, Integers = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
 class Prefix(NamedTuple):

@@ -37,6 +37,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, inside: Tensor) -> Tensor:
         """[slots, width]; `inside` is false between clips, where no neighbour may see a thing."""
+        assert self.conv.bias is not None
         taps = self.conv.weight[:, 0].T
         return x + self.mlp(depthwise_conv(x * inside, taps, len(taps) // 2) + self.conv.bias)
 

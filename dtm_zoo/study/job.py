@@ -46,7 +46,8 @@ class UtilityJob:
         self.transcriber = None
         if transcriber:
             reader = Transcriber.load(transcriber, self.q1, options.device)
-            self.transcriber = reader, digest((transcriber / WEIGHTS).read_bytes())
+            settings = reader.info.config.model_dump_json()
+            self.transcriber = reader, digest((transcriber / WEIGHTS).read_bytes(), settings)
         else:
             self.absent["transcriber WER"] = "no --transcriber was given"
 
