@@ -36,8 +36,8 @@ def notes(study: Study) -> list[str]:
     minutes = sum(one.seconds for one in study.test) / 60
     calibration = (
         f"Thresholds were calibrated on {len(study.dev)} other utterances. "
-        f"{len(study.recalibrated)} of them then missed their rate by over {RATE_TOLERANCE:.0%}, "
-        "and were calibrated on the test speech instead."
+        f"{len(study.recalibrated)} threshold(s) then missed their rate by over "
+        f"{RATE_TOLERANCE:.0%}, and were calibrated on the test speech instead."
         if study.dev
         else "No --dev speech was given, so every selector got an exact budget."
     )
