@@ -85,13 +85,18 @@ def _parquet(path: Path, data: bytes | None = None) -> Iterator[pq.ParquetFile]:
     """Open a part, from `data` if it has been read. What does not parse is a DamagedPart."""
     with explained(path), pa.BufferReader(data) if data is not None else path.open("rb") as file:
         try:
-            yield pq.ParquetFile(file, page_checksum_verification=True)
+            yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
         except (pa.ArrowException, KeyError, TypeError, ValueError, zlib.error):
             raise _damaged(path) from None
         except OSError as error:  # Arrow's own name no errno; a failed transfer is not damage.
             if type(error) is OSError and not error.errno:
                 raise _damaged(path) from None
             raise
+
+
+def _read(file: pq.ParquetFile, columns: list[str] | None = None) -> pa.Table:
+    """On this thread: one of Arrow's that still holds Python's bytes at exit aborts the process."""
+    return file.read(columns, use_threads=False)
 
 
 def _footer(file: pq.ParquetFile) -> dict[str, Any]:
@@ -108,7 +113,7 @@ def checked_bytes(path: Path) -> bytes:
             raise _damaged(path)
         return data
     with _parquet(path, data) as file:
-        table, footer = file.read(), _footer(file)
+        table, footer = _read(file), _footer(file)
         frames = table["durations"].combine_chunks().flatten().to_numpy().sum()
         if (frames, table["num_samples"].to_numpy().sum()) != (footer["frames"], footer["samples"]):
             raise ValueError
@@ -117,13 +122,13 @@ def checked_bytes(path: Path) -> bytes:
 
 def read_part(path: Path) -> pa.Table:
     with _parquet(path, checked_bytes(path)) as file:
-        return file.read()
+        return _read(file)
 
 
 def read_lengths(path: Path) -> np.ndarray:
     """Each row's samples, without reading its tokens."""
     with _parquet(path) as file:
-        return file.read(["num_samples"])["num_samples"].to_numpy()
+        return _read(file, ["num_samples"])["num_samples"].to_numpy()
 
 
 def _entries(file: pq.ParquetFile) -> list[list[Any]]:
@@ -131,7 +136,7 @@ def _entries(file: pq.ParquetFile) -> list[list[Any]]:
     footer = _footer(file)
     if "entries" in footer:
         return json.loads(unpack(footer["entries"]))
-    rows = zip(*file.read(["id", "num_samples"]).to_pydict().values(), strict=True)
+    rows = zip(*_read(file, ["id", "num_samples"]).to_pydict().values(), strict=True)
     return [[*Entry(name, length_fingerprint(name, samples)), 1] for name, samples in rows]
 
 
@@ -150,7 +155,7 @@ def _arrays(column: pa.ChunkedArray, width: int) -> list[np.ndarray]:
 
 def read_records(path: Path) -> list[Record]:
     with _parquet(path, checked_bytes(path)) as file:
-        table, footer, entries = file.read(), _footer(file), _entries(file)
+        table, footer, entries = _read(file), _footer(file), _entries(file)
     mixed = footer.get("mixed", {})
     cells = {
         "codes": _arrays(table["codes"], footer["space"]["codebooks"]),
