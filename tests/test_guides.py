@@ -146,7 +146,7 @@ def test_the_slurm_script(desk):
 
 def test_the_zoo_and_its_speed(desk, tiny_mimi):
     (desk / "test-clean").symlink_to("LibriSpeech/test-clean")
-    swaps = {name: f"{name},weights={tiny_mimi}" for name in ["mimi:codebooks=6"]}
+    swaps = {"mimi:codebooks=6": f"mimi:codebooks=6,weights={tiny_mimi}"}
     swaps |= {"mimi-dfr": f"mimi-dfr:weights={tiny_mimi}", "10": 1, "3": 1}
     quick = {"evaluate": ["--judge", "stoi", "--jobs", 1, "--stability", 1]}
     assert "ffr-small" in follow("zoo.md", quick, swaps)[0]

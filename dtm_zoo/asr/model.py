@@ -35,11 +35,6 @@ def _mlp(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width))
 
 
-def _parts(tokens: Tokens, size: int) -> list[Tokens]:
-    pairs = zip(tokens.codes.split(size), tokens.durations.split(size), strict=True)
-    return [Tokens(*pair, space=tokens.space) for pair in pairs if len(pair[0])]
-
-
 class Transcriber(nn.Module):
     vectors: Tensor
 
@@ -175,7 +170,8 @@ class Transcriber(nn.Module):
     @torch.no_grad()
     def transcribe(self, clips: Sequence[Tokens], batch_size: int = 8) -> list[str]:
         """Each clip's text, from batches of like length."""
-        parts = [_parts(clip, self.info.config.max_tokens) for clip in clips]
+        size = self.info.config.max_tokens
+        parts = [[clip[at : at + size] for at in range(0, len(clip), size)] for clip in clips]
         flat = [part for own in parts for part in own]
         by_length = sorted(range(len(flat)), key=lambda index: len(flat[index]))
         heard: dict[int, str] = {}
