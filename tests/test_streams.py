@@ -1,5 +1,6 @@
 """Streams give the result of one whole pass, as early as the model's look-ahead allows."""
 
+import copy
 import itertools
 from functools import cache
 
@@ -81,6 +82,33 @@ def test_streams_share_a_codec(speech):
     assert joined == codec.encode(waves, RATE)
     with pytest.raises(InputError, match="flushed"):
         encoders[0].push(waves[0])
+
+
+def test_a_new_stream_sees_changed_weights_while_an_old_one_is_open(speech):
+    codec, wave = copy.deepcopy(tiny(*MODELS[-1])), speech[8000:16_000]
+    before, encoder, decoder = (
+        codec.encode(wave, RATE),
+        codec.stream_encoder(),
+        codec.stream_decoder(),
+    )
+    assert len(decoder.push(encoder.push(wave)))
+    for weight in codec.parameters():
+        weight.data.mul_(1 + torch.randn_like(weight) / 4)  # As a fused optimiser does: no trace.
+    tokens, rebuilt = streamed(codec.eval(), blocks(wave, [320]))
+    assert tokens == codec.encode(wave, RATE)
+    assert not tokens.codes.equal(before.codes)
+    assert torch.allclose(rebuilt, codec.decode(tokens), atol=1e-3)
+
+
+def test_a_stream_can_be_copied_and_its_results_take_a_gradient(speech):
+    encoder = tiny(*MODELS[-1]).stream_encoder()
+    first = encoder.push(speech[:4000])
+    assert copy.deepcopy(encoder).push(speech[4000:8000]) == encoder.push(speech[4000:8000])
+    table, gain = torch.nn.Embedding(256, 1), torch.ones(1, requires_grad=True)
+    table(first.codes).sum().backward()
+    sum((gain * block).sum() for block in tiny(*MODELS[-1]).decode_stream(first)).backward()
+    assert table.weight.grad.sum() == len(first)
+    assert gain.grad.any()
 
 
 def test_latency_is_the_worst_wait(codec, speech):

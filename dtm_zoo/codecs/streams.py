@@ -1,6 +1,7 @@
 """Encoding and decoding as the audio or the tokens arrive."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from dtm_zoo.audio import Resampler, Wave
 from dtm_zoo.core.errors import InputError
+from dtm_zoo.nn.prepared import Prepared
 from dtm_zoo.tokens.sequence import Tokens
 
 if TYPE_CHECKING:
@@ -31,11 +33,20 @@ def as_array(audio: Any) -> Any:
 class _Stream:
     def __init__(self, codec: "Codec") -> None:
         self._codec, self._space, self._ended = codec, codec.space, False
+        self._prepared = Prepared()
 
     def _begin(self, last: bool) -> None:
         if self._ended:
             raise InputError("this stream has been flushed; start a new one")
-        self._ended = last
+        if last:
+            self._ended, self._prepared = True, Prepared()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Copy what is made here before returning it, so that autograd can take it."""
+        keeping = nullcontext() if self._ended else self._prepared.active()
+        with self._codec._inferring(), torch.inference_mode(), keeping:
+            yield
 
 
 class StreamEncoder(_Stream):
@@ -68,7 +79,7 @@ class StreamEncoder(_Stream):
         return self._encode(self._resampler.flush())
 
     def _encode(self, wave: Wave) -> Tokens | None:
-        with self._codec._inferring():
+        with self._working():
             codes, durations = self._encoding(wave, self._ended)
         self._waiting += len(wave)
         if not len(codes):
@@ -121,10 +132,10 @@ class StreamDecoder(_Stream):
             return
         blocks = self._decoding(codes.to(codec.device), durations.to(codec.device), last)
         while True:
-            with codec._inferring():  # Not around the yield, which would leak into the caller.
+            with self._working():  # Not around the yield, which would leak into the caller.
                 if (block := next(blocks, None)) is None:
                     return
-                block = torch.cat([self._surplus, block.float().clamp(-1, 1).cpu()])
+            block = torch.cat([self._surplus, block.float().clamp(-1, 1).cpu()])
             block, self._surplus = block.tensor_split([self._owed])
             self._owed -= len(block)
             if len(block):

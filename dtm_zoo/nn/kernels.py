@@ -12,7 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtm_zoo.nn.prepared import prepared
+
 Module = TypeVar("Module", bound=nn.Module)
+FEW_ROWS = 32
+"""Up to here, setting a kernel up takes longer than its arithmetic."""
 
 
 def infers_on_cpu(x: Tensor) -> bool:
@@ -21,9 +25,19 @@ def infers_on_cpu(x: Tensor) -> bool:
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    if x.numel() == x.shape[-1]:  # A single row would take another kernel, and round differently.
+    if x.numel() == x.shape[-1] and not weight.is_mkldnn:
+        # A single row would take another kernel, and round differently.
         return _onednn(torch.stack([x, x]), weight, bias, activation)[0]
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], "")
+
+
+def _packed(weight: Tensor) -> Tensor:
+    """In oneDNN's own layout, which it would otherwise make anew for each product."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS)
+
+
+def _packed_halves(weight: Tensor) -> list[Tensor]:
+    return list(map(_packed, weight.chunk(2)))
 
 
 @cache
@@ -40,8 +54,36 @@ def _uses_onednn(x: Tensor) -> bool:
     return plain and not torch.is_autocast_enabled("cpu") and _has_onednn()
 
 
+def _shifted_sum(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
+    """`depthwise_conv`, one tap at a time."""
+    rows, padded = x.shape[0], F.pad(x, (0, 0, taps.shape[0] - 1 - ahead, ahead))
+    total = padded[:rows] * taps[0]
+    for shift in range(1, taps.shape[0]):
+        total = total.addcmul(padded[shift : shift + rows], taps[shift])
+    return total
+
+
+@cache
+def _shortcuts_agree() -> bool:
+    """Whether the routes for few rows round as those for many do, so that no token changes."""
+    x = torch.arange(2 * FEW_ROWS * 256, dtype=torch.float32, device="cpu").sin().view(-1, 256)
+    try:
+        whole, packed = _onednn(x, x, None, "none"), _packed(x)
+        products = [_onednn(x[:n], packed, None, "none").equal(whole[:n]) for n in (1, 2, 7)]
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return all(products) and _shifted_sum(x, x[:5], 1).equal(depthwise_conv(x, x[:5], 1))
+
+
+def _takes_shortcuts(x: Tensor) -> bool:
+    return x.numel() <= FEW_ROWS * x.shape[-1] and _shortcuts_agree()
+
+
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _onednn(x, weight, bias, "none") if _uses_onednn(x) else F.linear(x, weight, bias)
+    if not _uses_onednn(x):
+        return F.linear(x, weight, bias)
+    packed = prepared(weight, _packed) if _takes_shortcuts(x) else None
+    return _onednn(x, weight if packed is None else packed, bias, "none")
 
 
 class Linear(nn.Linear):
@@ -70,8 +112,9 @@ def _is_untouched(layer: nn.Module) -> bool:
 def swiglu(x: Tensor, up: nn.Linear) -> Tensor:
     """silu(gate) * value, where `up` gives the gate and then the value."""
     if _uses_onednn(x) and _is_untouched(up):
-        gate, value = up.weight.chunk(2)
-        return _onednn(x, gate, None, "swish").mul_(project(x, value))
+        packed = prepared(up.weight, _packed_halves) if _takes_shortcuts(x) else None
+        gate, value = packed or up.weight.chunk(2)
+        return _onednn(x, gate, None, "swish").mul_(_onednn(x, value, None, "none"))
     gate, value = up(x).chunk(2, dim=-1)
     return F.silu(gate) * value
 
@@ -93,11 +136,11 @@ def convolve(
 
 def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
     """[rows, width] by [kernel, width]. At most half of the taps lie `ahead` of a row."""
-    behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
     if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
-        padded = F.pad(x, (0, 0, behind, ahead))  # conv2d would compile anew for each length.
-        terms = [padded[shift : shift + rows] * taps[shift] for shift in range(taps.shape[0])]
-        return sum(terms[1:], terms[0])
+        return _shifted_sum(x, taps, ahead)  # conv2d would compile anew for each length.
+    if _uses_onednn(x) and _takes_shortcuts(x):
+        return _shifted_sum(x, taps, ahead)
+    behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
     # A channels-last image of one column needs no copy, and has the CPU's fast backward pass.
     image = x[None, :, None].permute(0, 3, 1, 2)
     image = F.conv2d(image, taps.T[:, None, :, None], padding=(behind, 0), groups=x.shape[1])

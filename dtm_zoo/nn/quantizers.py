@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.nn.kernels import Linear
+from dtm_zoo.nn.prepared import prepared
 
 
 class Quantized(NamedTuple):
@@ -44,6 +45,10 @@ class Quantizer(nn.Module):
             return self.up(self.points(codes))
 
 
+def _directions(codebook: Tensor) -> Tensor:
+    return F.normalize(codebook.detach(), dim=1).T.contiguous()
+
+
 class VQ(Quantizer):
     """A learned codebook, searched by cosine."""
 
@@ -63,15 +68,18 @@ class VQ(Quantizer):
         self.codebook = nn.Parameter(codes + reach * torch.randn_like(codes))
 
     def nearest(self, latent: Tensor) -> Tensor:
-        directions = F.normalize(self.codebook.detach(), dim=1).T.contiguous()
         if torch.compiler.is_compiling():
-            return (latent @ directions).argmax(1)
+            return (latent @ _directions(self.codebook)).argmax(1)
+        if (directions := prepared(self.codebook, _directions)) is None:
+            directions = _directions(self.codebook)
         if not latent.is_cpu:
             return torch.cat([(part @ directions).argmax(1) for part in latent.split(4096)])
         # A few rows at a time stay in the cache, and NumPy's argmax is the faster one.
-        parts = F.pad(latent, (0, 0, 0, -len(latent) % 16)).split(16)
-        codes = np.concatenate([(part @ directions).numpy().argmax(1) for part in parts])
-        return torch.from_numpy(codes[: len(latent)])
+        codes = [
+            (F.pad(part, (0, 0, 0, 16 - len(part))) @ directions).numpy()[: len(part)].argmax(1)
+            for part in latent.split(16)
+        ]
+        return torch.from_numpy(np.concatenate(codes))
 
     def snap(self, latent: Tensor) -> Quantized:
         codes = self.nearest(latent.detach())

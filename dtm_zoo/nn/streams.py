@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Layer = Callable[[Tensor, int], Tensor]
-"""Maps consecutive rows, and the position of the first, to as many rows."""
+Layer = Callable[[Tensor, int, slice], Tensor]
+"""Takes consecutive rows and the position of the first; gives a slice of as many output rows."""
 _max: Any = torch.sym_max
 """`max`, which does not compare the numbers of a graph that is being traced."""
 
@@ -81,17 +81,20 @@ class Overlap:
 
     def push(self, layer: Layer, rows: Tensor, last: bool) -> Tensor:
         """Take the next input rows, and return the output rows that no later input can change."""
+        exporting = torch.compiler.is_exporting()
+        if not (exporting or last or rows.shape[0] or self.held is None):
+            return rows.new_zeros(0, self.outputs, dtype=torch.float32)
         rows = rows if self.held is None else torch.cat([self.held, rows])
         first, done, end = self.first, self.done, self.first + rows.shape[0]
         self.done = _max(end - self.reach.ahead * (1 - last), done)
         self.first = _max(self.done - self.reach.behind, 0) // self.align * self.align
         self.held = rows[self.first - first :].clone()
-        if torch.compiler.is_exporting():  # A graph cannot skip the layer, which needs a row.
+        if exporting:  # A graph cannot skip the layer, which needs a row.
             rows = F.pad(rows, (0, 0, 0, _max(1 - rows.shape[0], 0)))
             torch._check(rows.shape[0] >= 1)
         elif self.done == done:
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)
-        return layer(rows, first)[done - first : self.done - first]
+        return layer(rows, first, slice(done - first, self.done - first))
 
 
 @dataclass
@@ -123,6 +126,7 @@ class Local(nn.Module):
     def forward(self, x: Rows, state: Overlap | None = None) -> Rows:
         if state is None:
             return x.map(lambda batch: self.compute(batch, 0))
-        return x.following(
-            state.push(lambda rows, first: self.compute(rows[None], first)[0], x.values, x.last)
-        )
+        return x.following(state.push(self._wanted, x.values, x.last))
+
+    def _wanted(self, rows: Tensor, first: int, wanted: slice) -> Tensor:
+        return self.compute(rows[None], first)[0, wanted]

@@ -16,6 +16,11 @@ from dtm_zoo.nn.streams import Overlap, Reach, Rows
 GRAIN = 64
 
 
+def _grain(x: Tensor) -> int:
+    """oneDNN compiles and keeps a kernel for each shape, so large inputs come in few sizes."""
+    return GRAIN if infers_on_cpu(x) and x.shape[0] > 8 * GRAIN else 1
+
+
 def linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
     layer = Linear(inputs, outputs, bias=bias)
     nn.init.trunc_normal_(layer.weight, std=0.02)
@@ -40,6 +45,8 @@ class Layout(NamedTuple):
     """[rows, 1]: 1 in a sequence, and 0 in an empty row."""
     angles: Tensor | None = None
     plan: Blockwise | Fused | None = None
+    wanted: slice | None = None
+    """The only rows that a feed-forward layer need return; the others are their context."""
 
 
 class Attention(nn.Module):
@@ -52,7 +59,7 @@ class Attention(nn.Module):
         self.scale = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        _, angles, plan = layout
+        angles, plan = layout.angles, layout.plan
         assert angles is not None and plan is not None
         query, key, value = self.qkv(self.norm(x)).unflatten(1, (3, self.heads, -1)).unbind(1)
         query, key = rotate(self.query_norm(query), angles), rotate(self.key_norm(key), angles)
@@ -78,6 +85,8 @@ class FeedForward(nn.Module):
         if self.taps is not None:
             mixed = mixed if layout.filled is None else mixed * layout.filled
             mixed = depthwise_conv(mixed, self.taps, self.reach.ahead)
+        if layout.wanted is not None:
+            x, mixed = x[layout.wanted], mixed[layout.wanted]
         return x + self.scale * self.down(swiglu(mixed, self.up))
 
 
@@ -138,16 +147,19 @@ class Stack(nn.Module):
         if state is None:
             values = self._run(self.layers, values, 0, x.lengths)
         for layer, overlap in zip(self.layers, state or (), strict=False):
-            values = overlap.push(partial(self._run, [layer]), values, x.last)
+            values = overlap.push(partial(self._run_wanted, layer), values, x.last)
         return x.following(self.norm(values))
+
+    def _run_wanted(self, layer: nn.Module, x: Tensor, first: int, wanted: slice) -> Tensor:
+        if isinstance(layer, FeedForward) and _grain(x) == 1:
+            return layer(x, Layout(wanted=wanted))
+        return self._run([layer], x, first)[wanted]
 
     def _run(
         self, layers: Sequence[nn.Module], x: Tensor, first: int, lengths: Sequence[int] = ()
     ) -> Tensor:
         """Spread the sequences out, each from position `first`, and run `layers` over them."""
-        attends, device = isinstance(layers[0], Attention), x.device
-        # oneDNN compiles and keeps a kernel for each shape, so large inputs come in few sizes.
-        grain = GRAIN if infers_on_cpu(x) and x.shape[0] > 8 * GRAIN else 1
+        attends, device, grain = isinstance(layers[0], Attention), x.device, _grain(x)
         if not attends and len(lengths) <= 1 and grain == 1:
             for layer in layers:
                 x = layer(x, Layout())

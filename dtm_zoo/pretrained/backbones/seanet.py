@@ -62,8 +62,8 @@ def carried(
         states[conv] = Overlap(Reach.of(kernel - stride, 0, stride), conv.out_channels)
     channels, step = x.shape[1], 1 if conv.transposed else stride
 
-    def layer(rows: Tensor, _: int) -> Tensor:
-        return function(rows.reshape(-1, channels)).reshape(len(rows), -1)
+    def layer(rows: Tensor, _: int, wanted: slice) -> Tensor:
+        return function(rows.reshape(-1, channels)).reshape(len(rows), -1)[wanted]
 
     x = F.pad(x, (0, 0, 0, -len(x) % step)) if len(x) % step else x
     return (
