@@ -20,8 +20,9 @@ train:
   batch_size: 6
   crop_seconds: 16.8
   initial_tau: 0.004
-  varied_rate: 0.45
+  varied_rate: 0.35
   varied_keep_ratios: [0.22, 1.0]
+  full_rate: 0.2
 loss:
   ctc: 0.05
 augment: {room: 0.08, babble: 0.04, telephone: 0.08, noise: 0.08}

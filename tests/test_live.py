@@ -130,6 +130,27 @@ def test_both_phases_train_and_the_speller_learns(tmp_path, samples, speech):
     assert (load(second).latency, load(second).config.head) == (0.2, "source-filter")
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_new_speller_fills_with_blanks_and_not_with_a_letter(seed, speech):
+    torch.manual_seed(seed)
+    codec = DTMCodec.from_recipe("vfr-ple-live", TINY_LIVE)
+    assert not codec(torch.from_numpy(speech)[None], synthesize=False).letters.argmax(-1).any()
+
+
+def test_crops_at_the_full_rate_ignore_tau(tmp_path):
+    cli("cache", SAMPLES / "austen-0880.flac", tmp_path / "cache")
+    data = ["--data", tmp_path / "cache", "--valid", SAMPLES / "austen-0930.flac"]
+    job = [*data, *BRIEF, "train.steps=1", "train.crop_seconds=1", "train.varied_rate=0"]
+
+    def loss(share, tau):
+        expdir = tmp_path / f"{share}-{tau}"
+        settings = ["loss.ctc=0", f"train.full_rate={share}", f"train.initial_tau={tau}"]
+        cli("train", "vfr-ple-live", *job, "--expdir", expdir, *settings)
+        return curves(expdir)["train/loss"][0]
+
+    assert loss(1, 0.004) == loss(1, 0.4) != loss(0, 0.4)
+
+
 def test_the_ctc_loss_needs_transcripts(tmp_path):
     cli("cache", SAMPLES / "austen-0880.flac", tmp_path / "cache")
     data = ["--data", tmp_path / "cache", "--valid", SAMPLES / "austen-0930.flac"]

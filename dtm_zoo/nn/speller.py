@@ -1,5 +1,7 @@
 """A small reader of the codes. Training it along with a codec puts the words into its tokens."""
 
+import math
+
 from torch import Tensor, nn
 
 from dtm_zoo.nn.kernels import Linear
@@ -15,6 +17,8 @@ class Speller(nn.Module):
         super().__init__()
         self.narrow, self.stack = Linear(width, stack.width), stack
         self.out = Linear(stack.width, LETTERS)
+        # Most frames are blank. From an even start, some seeds settle on a letter as the filler.
+        self.out.bias.data[0] = math.log(2 * LETTERS)
 
     def forward(self, vectors: Tensor, durations: Tensor, crops: int, frames: int) -> Tensor:
         """The quantizer's output [tokens, width] -> logits [crops, frames, LETTERS]."""

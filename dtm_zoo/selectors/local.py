@@ -79,7 +79,7 @@ def ple_reset(frames: Frames, tau: float, longest: int) -> Starts:
 
 def restarting_tau(clips: Sequence[Distances], count: float, longest: int) -> float:
     """The lowest tau at which restarting paths cut `clips` into at most `count` spans."""
-    low, high = 0.0, max(steps.sum() for steps in clips) + 1
+    low, high = 0.0, float(max(steps.sum() for steps in clips)) + 1
     for _ in range(50):
         tau = (low + high) / 2
         spans = sum(len(_restarting_walk(steps, tau, longest)) for steps in clips)

@@ -51,6 +51,8 @@ class TrainConfig(Settings):
     varied_rate: Share = 0
     """Share of crops that get a random keep ratio from `varied_keep_ratios` instead of tau."""
     varied_keep_ratios: tuple[Share, Share] = (0.22, 0.85)
+    full_rate: Share = 0
+    """Share of crops that keep every frame, whatever `varied_rate` says."""
     log_every: PositiveInt = 50
     validate_every: PositiveInt = 5000
     save_every: PositiveInt = 1000

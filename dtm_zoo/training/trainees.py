@@ -50,7 +50,7 @@ class DTMTrainee:
             getattr(codec, part).requires_grad_(False)
 
     def _masks(self, step: int, rows: range, distances: Tensor) -> Tensor:
-        """The codec's own masks, but for random ones and crops at a varied rate."""
+        """The codec's own masks, but for random ones and crops at another rate."""
         model, config, frames = self.codec.config, self.config, distances.shape[1]
         keep = self.codec.select(distances).numpy().copy()
         for index, row in enumerate(() if model.stride else rows):
@@ -58,7 +58,9 @@ class DTMTrainee:
             varied = rng.random() < config.varied_rate
             ratio = rng.uniform(*config.varied_keep_ratios) if varied else model.keep_ratio
             budget = max(round(ratio * frames), 1)
-            if model.selection == "random":
+            if config.full_rate and rng.random() < config.full_rate:
+                keep[index] = True
+            elif model.selection == "random":
                 keep[index] = np.concatenate([[True], rng.permutation(frames - 1) < budget - 1])
             elif varied:
                 keep[index] = counted_mask(model, distances[index], budget).numpy()

@@ -4,4 +4,4 @@ train:
   steps: 40000
   batch_size: 6
   crop_seconds: 2.56
-  varied_rate: 0.45
+  varied_rate: 0.35
