@@ -163,6 +163,19 @@ def test_fine_tuning(desk, codec, speech):
     assert "Recorded by the Example Lab" in (desk / "my-model" / "README.md").read_text()
 
 
+def test_tuning_the_live_model(desk, speech):
+    cli("cache", "LibriSpeech/train-clean-100", "data/mine.cache")
+    quick = {"train vfr": STEP, "evaluate": ["--judge", "stoi", "--jobs", 1, "--stability", 1]}
+    (desk / "test-clean").symlink_to("LibriSpeech/test-clean")
+    assert "ffr-live" in follow("live.md", quick)[0]
+    for name in ("sound", "tokens"):
+        cli("export", f"exp/{name}", name, "--dev", "my-dev")
+    bundled = load("vfr-ple-live")
+    assert load("sound").encode(speech, RATE) == bundled.encode(speech, RATE)
+    assert load("tokens").space != bundled.space
+    assert load("tokens").latency == bundled.latency
+
+
 def test_the_transcriber(desk, tiny_mimi, tiny_qwen):
     shutil.copy(SAMPLES / "austen-0880.flac", "talk.wav")
     model = ["--model", f"mimi-merge:codebooks=1,weights={tiny_mimi}"]

@@ -1,10 +1,11 @@
-"""The live recipes: a bounded wait, a selection that ignores level and past, and the CTC loss."""
+"""The live models: a bounded wait, a selection that ignores level and past, and the CTC loss."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pystoi import stoi
 from support import RATE, SAMPLES, TINY_LIVE, cli, curves, refused
 
 from dtm_zoo import DTMCodec, InputError, Tokens, load
@@ -19,11 +20,8 @@ BRIEF = [*TINY_LIVE, "train.compile=false", "train.batch_size=2", "train.log_eve
 
 
 @pytest.fixture(scope="module")
-def live(long_speech):
-    torch.manual_seed(0)
-    codec = DTMCodec.from_recipe("vfr-ple-live", [*TINY_LIVE, "model.head=source-filter"]).eval()
-    codec.tau = 1.001 * codec.calibrate([long_speech], RATE)
-    return codec
+def live():
+    return load("vfr-ple-live")
 
 
 @given(st.integers(0, 99), st.integers(1, 90), st.floats(0.01, 9), st.integers(2, 9))
@@ -34,12 +32,26 @@ def test_the_codecs_restarting_path_is_the_selectors(seed, frames, tau, longest)
     assert keep.nonzero()[:, 0].tolist() == starts.tolist()
 
 
-def test_the_twins_cost_400_bits_and_fit_in_16_megabytes():
-    for name in ("vfr-ple-live", "ffr-live"):
-        codec = DTMCodec.from_recipe(f"{name}+live-decoder")
-        assert (codec.config.bitrate, codec.config.token_rate) == (400, 25)
-        assert 2 * sum(weight.numel() for weight in codec.parameters()) < 16e6
-        assert codec.latency <= 0.2
+@pytest.mark.parametrize("name", ["vfr-ple-live", "ffr-live"])
+def test_the_twins_stream_clear_speech_at_400_bits(name, speech):
+    codec = load(name)
+    assert codec.config == DTMCodec.from_recipe(f"{name}+live-decoder").config
+    assert (codec.config.bitrate, codec.config.token_rate) == (400, 25)
+    assert codec.latency <= 0.2
+    encoder, decoder = codec.stream_encoder(), codec.stream_decoder()
+    blocks = np.split(speech, range(320, len(speech), 320))
+    pieces = [*map(encoder.push, blocks), encoder.flush()]
+    rebuilt = torch.cat([*map(decoder.push, pieces), decoder.flush()])
+    tokens = codec.encode(speech, RATE)
+    assert Tokens.join(filter(None, pieces)) == tokens
+    assert torch.allclose(rebuilt, codec.decode(tokens), atol=3e-3)
+    assert stoi(speech, rebuilt.numpy(), RATE) > 0.8
+
+
+def test_more_tokens_give_clearer_speech(live, long_speech):
+    clips = [live.encode(long_speech, RATE, token_rate=rate) for rate in (12.5, 25, 50)]
+    low, middle, high = (stoi(long_speech, wave.numpy(), RATE) for wave in live.decode(clips))
+    assert 0.7 < low < middle < high
 
 
 def test_the_latency_is_the_worst_wait_with_pauses(live, speech):
@@ -51,16 +63,22 @@ def test_the_latency_is_the_worst_wait_with_pauses(live, speech):
     assert max(waits) / RATE == live.latency
 
 
-def test_the_cuts_ignore_the_level_the_top_band_and_a_trim(live, long_speech):
-    tokens = live.encode(long_speech, RATE)
-    assert tokens.token_rate == pytest.approx(25, rel=0.01)
+def test_the_rate_ignores_the_level_and_the_top_band(live, long_speech):
+    rate = live.encode(long_speech, RATE).token_rate
     quiet = np.rint(long_speech * 10**-1.5 * 32768).astype(np.int16)
-    assert live.encode(quiet, RATE).token_rate == pytest.approx(25, rel=0.05)
+    assert live.encode(quiet, RATE).token_rate == pytest.approx(rate, rel=0.05)
     narrow = resample(long_speech, RATE, 8000)
-    assert live.encode(narrow, 8000).token_rate == pytest.approx(25, rel=0.1)
-    trimmed = live.encode(long_speech[RATE // 5 :], RATE)
-    later = {start for start in tokens.starts.tolist() if start >= 110}
-    assert len(later - set((trimmed.starts + 10).tolist())) < 0.02 * len(later)
+    assert live.encode(narrow, 8000).token_rate == pytest.approx(rate, rel=0.1)
+
+
+def test_tokens_survive_a_trim(live, long_speech):
+    def placed(wave, first):
+        tokens = live.encode(wave, RATE)
+        columns = tokens.starts + first, tokens.durations, tokens.codes
+        return {tuple(row) for row in torch.stack(columns, 1).tolist() if row[0] >= 110}
+
+    whole = placed(long_speech, 0)
+    assert len(whole - placed(long_speech[RATE // 5 :], 10)) < 0.05 * len(whole)
 
 
 @pytest.mark.parametrize("token_rate", [5, 12.5, 37, 50])

@@ -158,20 +158,22 @@ def test_loading_changes_no_global_state(tiny_mimi, capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("name", ["vfr-ple-small", "ffr-small"])
+@pytest.mark.parametrize("name", ["vfr-ple-small", "ffr-small", "vfr-ple-live", "ffr-live"])
 def test_a_released_name_keeps_its_tokens(name, speech):
     codec = DTMCodec.from_pretrained(name)
     released = Tokens.load(ROOT / "tests" / "data" / f"{name}-0880.dtm")
     assert released.space == codec.space
     assert changed_share([codec.encode(speech, RATE)], [released]) < 0.02  # Processors differ.
-    assert stoi(speech, codec.decode(released).numpy(), RATE) > 0.88
+    assert stoi(speech, codec.decode(released).numpy(), RATE) > (0.8 if "live" in name else 0.88)
 
 
 def test_zoo_models_are_small_and_their_cards_current(tmp_path):
     from dtm_zoo.codecs.zoo.card import write_card
 
     folders = [path.parent for path in ROOT.glob("hub/*/model.safetensors")]
-    assert {folder.name for folder in folders} == {"vfr-ple-small", "ffr-small"}
+    assert {folder.name for folder in folders} == {
+        f"{rate}-{kind}" for rate in ("vfr-ple", "ffr") for kind in ("small", "live")
+    }
     assert {folder.name for folder in folders} <= set(list_models())
     for name in list_models():
         write_card(shutil.copytree(ROOT / "hub" / name, tmp_path / name))

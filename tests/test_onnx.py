@@ -7,8 +7,7 @@ import numpy as np
 import onnxruntime
 import pystoi
 import pytest
-import torch
-from support import RATE, ROOT, TINY_LIVE, cli, refused, run
+from support import RATE, ROOT, cli, refused, run
 
 from dtm_zoo import DTMCodec, Tokens
 from dtm_zoo.speed.cases import changed_share
@@ -62,11 +61,8 @@ def test_the_guides_program_runs_without_torch(exported, speech, tmp_path):
 
 
 def test_a_live_codec_streams_by_the_guides_program(tmp_path, monkeypatch, speech):
-    torch.manual_seed(0)
-    live = DTMCodec.from_recipe("vfr-ple-live", [*TINY_LIVE, "model.head=source-filter"]).eval()
-    live.tau = 0.003
-    live.save_pretrained(tmp_path / "model")
-    assert "stream_decoder.onnx" in cli("onnx", tmp_path / "model", tmp_path / "exported").out
+    live = DTMCodec.from_pretrained("vfr-ple-live")
+    assert "stream_decoder.onnx" in cli("onnx", "vfr-ple-live", tmp_path / "exported").out
     pcm = (speech[:30_001] * 32767).astype("<i2")
     pcm.tofile(tmp_path / "speech.pcm")
     run(sys.executable, "-c", PROGRAMS[1] + NO_TORCH, cwd=tmp_path)
