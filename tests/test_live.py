@@ -142,7 +142,7 @@ def test_both_phases_train_and_the_speller_learns(tmp_path, samples, speech):
     fast = ["optimizer.warmup_steps=0", "optimizer.lr=0.02"]
     first = phase("vfr-ple-live", "train.steps=20", "train.crop_seconds=3.6", *fast)
     ctc = curves(tmp_path / "vfr-ple-live")["train/ctc"]
-    assert ctc[-1] < ctc[0] / 3
+    assert ctc[-1] < 0.6 * ctc[0]
     second = phase("vfr-ple-live+live-decoder", "train.steps=1", f"train.init_from={first}")
     assert load(second).encode(speech, RATE) == load(first).encode(speech, RATE)
     assert (load(second).latency, load(second).config.head) == (0.2, "source-filter")

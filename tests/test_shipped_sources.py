@@ -54,7 +54,8 @@ def test_emilias_mp3_with_json(tmp_path):
     write_tar(tmp_path / "s.tar", [{"__key__": "k", "mp3": mp3, "json": about | others}])
     (row,) = read_source(tmp_path / "s.tar")
     assert (row.id, row.text, row.speaker, row.columns) == ("EN_B0_S1_W2", " Hi.", "S1", others)
-    assert len(row.read(RATE)) == 2 * RATE
+    # How much padding an MP3 declares depends on the version of FFmpeg that wrote it.
+    assert len(row.read(RATE)) == len(soundfile.read(tmp_path / "a.mp3")[0])
 
 
 def test_keys_that_restart_in_each_shard_lose_no_row_and_a_copied_shard_doubles_none(tmp_path):
