@@ -78,7 +78,7 @@ def test_tokens_survive_a_trim(live, long_speech):
         return {tuple(row) for row in torch.stack(columns, 1).tolist() if row[0] >= 110}
 
     whole = placed(long_speech, 0)
-    assert len(whole - placed(long_speech[RATE // 5 :], 10)) < 0.05 * len(whole)
+    assert len(whole - placed(long_speech[RATE // 5 :], 10)) < 0.02 * len(whole)
 
 
 @pytest.mark.parametrize("token_rate", [5, 12.5, 37, 50])
@@ -100,6 +100,12 @@ def test_a_threshold_steers_a_stream(live, codec, speech):
         assert len(tokens) > len(one.encode(speech, RATE))
         with pytest.raises(InputError, match="above 0"):
             one.encode(speech, RATE, threshold=0)
+
+
+def test_calibrating_gives_the_recipes_rate(long_speech):
+    codec = load("vfr-ple-live")
+    codec.tau = 1.001 * codec.calibrate([long_speech], RATE)
+    assert codec.encode(long_speech, RATE).token_rate == pytest.approx(25, rel=0.01)
 
 
 def test_calibrating_for_another_rate(speech):
