@@ -15,20 +15,13 @@ import torch
 import typer
 
 from dtm_zoo import load
-from dtm_zoo.codecs.base import Codec
 from dtm_zoo.codecs.dtm.onnx import export_onnx
 from dtm_zoo.corpus import read_source
 from dtm_zoo.corpus.sampling import take
+from dtm_zoo.speed.cases import RATE, stream_both_ways
 from dtm_zoo.speed.timing import Case, time_cases
 
-RATE = 16_000
 TYPES = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(int64)": "i8"}
-
-
-def through_torch(codec: Codec, blocks: list[np.ndarray]) -> None:
-    encoder, decoder = codec.stream_encoder(sample_rate=RATE), codec.stream_decoder()
-    for block in blocks:
-        decoder.push(encoder.push(block))
 
 
 def opened(graph: onnxruntime.InferenceSession) -> Callable[..., Any]:
@@ -67,8 +60,8 @@ def main(
         paths = export_onnx(codec, Path(folder))[2:]
         graphs = [onnxruntime.InferenceSession(path, options) for path in paths]
     jobs = {
-        model: partial(through_torch, codec, blocks),
-        peer: partial(through_torch, load(peer), blocks),
+        model: partial(stream_both_ways, codec, wave, size),
+        peer: partial(stream_both_ways, load(peer), wave, size),
     }
     if graphs:
         jobs[f"{model} as ONNX graphs"] = partial(through_onnx, graphs, blocks)

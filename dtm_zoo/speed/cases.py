@@ -55,9 +55,10 @@ def changed_share(ours: Sequence[Tokens], theirs: Sequence[Tokens]) -> float:
     return len(keyed(theirs) - keyed(ours)) / sum(map(len, theirs))
 
 
-def _stream(codec: Codec, wave: Wave) -> None:
+def stream_both_ways(codec: Codec, wave: Wave, size: int = RATE // 50) -> None:
+    """Encode and decode one stream, in blocks of `size` samples."""
     encoder, decoder = codec.stream_encoder(RATE), codec.stream_decoder()
-    for block in np.split(wave, range(RATE // 50, len(wave), RATE // 50)):
+    for block in np.split(wave, range(size, len(wave), size)):
         decoder.push(encoder.push(block))
     decoder.push(encoder.flush())
     decoder.flush()
@@ -146,7 +147,7 @@ class Suite:
         self.ratios.append(("one-second clips, over whole ones", short, bare, 1))
         self._add(
             "one stream in 20 ms blocks, both ways",
-            partial(_stream, codec, speech[: 8 * RATE]),
+            partial(stream_both_ways, codec, speech[: 8 * RATE]),
             min(8, self.seconds),
         )
 
