@@ -29,8 +29,8 @@ from dtm_zoo.cli import app
 from dtm_zoo.corpus import read_source
 from dtm_zoo.corpus.sampling import take
 from dtm_zoo.datasets import iter_tokens, load_tokens, tokenize
+from dtm_zoo.speed.cases import RATE, stream_both_ways
 
-RATE = 16_000
 COMMANDS = {
     "evaluate": "--jobs 1",
     "align": "--jobs 1",
@@ -77,14 +77,7 @@ def jobs(source: str, count: int, copies: int, folder: Path) -> Iterator[Row]:
         yield name, "command", partial(command, *words[0]), seconds
         yield name, "program", partial(app, words[1], standalone_mode=False), seconds
 
-    def stream() -> None:
-        encoder, decoder = codec.stream_encoder(), codec.stream_decoder()
-        for block in np.array_split(np.concatenate(waves), round(seconds)):
-            decoder.push(encoder.push(block))
-        decoder.push(encoder.flush())
-        decoder.flush()
-
-    yield "streams", "program", stream, seconds
+    yield "streams", "program", partial(stream_both_ways, codec, np.hstack(waves), RATE), seconds
 
     clips = codec.encode(waves, RATE) * copies
     for layout in ("interleaved", "fused"):
