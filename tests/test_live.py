@@ -175,6 +175,16 @@ def test_crops_at_the_full_rate_ignore_tau(tmp_path):
     assert loss(1, 0.004) == loss(1, 0.4) != loss(0, 0.4)
 
 
+def test_the_advice_for_training_on_from_a_live_model_works(tmp_path):
+    cli("cache", SAMPLES / "samples.tsv", tmp_path / "cache")
+    DTMCodec.from_recipe("vfr-ple-live+live-decoder", TINY_LIVE).save_pretrained(tmp_path / "a")
+    write_audio(valid := tmp_path / "valid.wav", [np.sin(np.arange(RATE) / 9) / 4], RATE)
+    job = ["--data", tmp_path / "cache", "--valid", valid, "--expdir", tmp_path / "exp", *BRIEF]
+    job += ["train.steps=1", "train.crop_seconds=1", f"train.init_from={tmp_path / 'a'}"]
+    advice = refused("train", "vfr-ple-live", *job).partition(" or pass ")[2].split()
+    assert "step 1, valid" in cli("train", "vfr-ple-live", *job, *advice).err
+
+
 def test_the_ctc_loss_needs_transcripts(tmp_path):
     cli("cache", SAMPLES / "austen-0880.flac", tmp_path / "cache")
     data = ["--data", tmp_path / "cache", "--valid", SAMPLES / "austen-0930.flac"]

@@ -48,9 +48,13 @@ def _start_from(codec: DTMCodec, folder: Path) -> None:
     """
     info, quantizer, head = catalog.read_dtm_info(folder), codec.quantizer, codec.head
     if (info.model.head, codec.config.head) == ("source-filter", "magnitude"):
+        remedy = (
+            "add +live-decoder to the recipe, or pass model.head=source-filter loss.pitch=0.05"
+            if info.model.speller
+            else "add +continued or +decoder to the recipe"
+        )
         raise InputError(
-            f"{info.name} has the source-filter head, which this recipe would discard; "
-            "add +continued or +decoder to the recipe"
+            f"{info.name} has the source-filter head, which this recipe would discard; {remedy}"
         )
     if info.model.head != codec.config.head:
         log.info("%s has another head, so the %s head is partly new", info.name, codec.config.head)
