@@ -67,7 +67,7 @@ def test_a_tuned_model_keeps_its_parents_licence_and_credit(tmp_path, model, cod
     metadata, text = read_card(tmp_path / "of ours" / "README.md")
     assert metadata["license"] == "cc-by-4.0" and "language" not in metadata
     assert "Panayotov" in text and "only read English" not in text and "run.sh" not in text
-    assert "\na is under the licence b: \\<c\\>\n\n" in text
+    assert "\na (licence: b): \\<c\\>\n\n" in text
     assert len(re.findall(r"^\| \d+ \|", text, re.MULTILINE)) == len(tuned.history)
     assert r"| mine | hörbuch\|\*1\* (1 hours, 2 speakers) | 7 |" in text
 
