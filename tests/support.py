@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import socket
 import subprocess
@@ -15,7 +16,9 @@ from unittest import mock
 
 import av
 import numpy as np
+import torch
 
+from dtm_zoo import Tokens
 from dtm_zoo.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -128,6 +131,18 @@ def save_sphere(path, wave):
     header = "\n".join(["NIST_1A", "   1024", *fields, "end_head\n"]).ljust(1024)
     path.write_bytes(header.encode() + np.rint(wave * 32768).astype("<i2").tobytes())
     return path
+
+
+def blocks(wave, sizes):
+    edges = itertools.accumulate(itertools.cycle(sizes))
+    return np.split(wave, list(itertools.takewhile(lambda edge: edge < len(wave), edges)))
+
+
+def streamed(codec, parts, rate=RATE):
+    encoder, decoder = codec.stream_encoder(rate), codec.stream_decoder()
+    pieces = [*map(encoder.push, parts), encoder.flush()]
+    wave = torch.cat([*map(decoder.push, pieces), decoder.flush()])
+    return Tokens.join(filter(None, pieces)), wave
 
 
 def curves(expdir):

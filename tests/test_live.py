@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pystoi import stoi
-from support import RATE, SAMPLES, TINY_LIVE, cli, curves, refused
+from support import RATE, SAMPLES, TINY_LIVE, blocks, cli, curves, refused, streamed
 
 from dtm_zoo import DTMCodec, InputError, Tokens, load
 from dtm_zoo.audio import resample, write_audio
@@ -38,12 +38,9 @@ def test_the_twins_stream_clear_speech_at_400_bits(name, speech):
     assert codec.config == DTMCodec.from_recipe(f"{name}+live-decoder").config
     assert (codec.config.bitrate, codec.config.token_rate) == (400, 25)
     assert codec.latency <= 0.2
-    encoder, decoder = codec.stream_encoder(), codec.stream_decoder()
-    blocks = np.split(speech, range(320, len(speech), 320))
-    pieces = [*map(encoder.push, blocks), encoder.flush()]
-    rebuilt = torch.cat([*map(decoder.push, pieces), decoder.flush()])
+    joined, rebuilt = streamed(codec, blocks(speech, [320]))
     tokens = codec.encode(speech, RATE)
-    assert Tokens.join(filter(None, pieces)) == tokens
+    assert joined == tokens
     assert torch.allclose(rebuilt, codec.decode(tokens), atol=3e-3)
     assert stoi(speech, rebuilt.numpy(), RATE) > 0.8
 

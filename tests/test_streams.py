@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import RATE, TINY_LIVE
+from support import RATE, TINY_LIVE, blocks, streamed
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
@@ -40,18 +40,6 @@ def tiny(recipe, overrides):
     codec = DTMCodec.from_recipe(recipe, [f"model.{setting}" for setting in overrides]).eval()
     codec.tau = 0.003 if codec.config.restarts else codec.tau
     return codec
-
-
-def blocks(wave, sizes):
-    edges = itertools.accumulate(itertools.cycle(sizes))
-    return np.split(wave, list(itertools.takewhile(lambda edge: edge < len(wave), edges)))
-
-
-def streamed(codec, parts, rate=RATE):
-    encoder, decoder = codec.stream_encoder(rate), codec.stream_decoder()
-    pieces = [*map(encoder.push, parts), encoder.flush()]
-    wave = torch.cat([*map(decoder.push, pieces), decoder.flush()])
-    return Tokens.join(filter(None, pieces)), wave
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model[0])
