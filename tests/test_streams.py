@@ -20,16 +20,18 @@ CAUSAL = (
     *(f"{stack}.{key}" for stack in STACKS for key in ("kernel=5", "lookahead=0")),
     *("stem=magnitude", "level_lookahead=0", "head=source-filter", "head_lookahead=0"),
 )
+LIVE = tuple(setting.removeprefix("model.") for setting in [*TINY_LIVE, "head=source-filter"])
+EARLY = (*LIVE, "packing=keep", "dense_encoder.layers=3", "dense_encoder.lookahead=5")
 MODELS = [
     ("debug", ()),
     ("debug+ffr", CAUSAL),
     ("debug+mean-packing", (*CAUSAL, "frame_hops=1", "packed_encoder.lookahead=1")),
     ("debug+strided-conv", ("head=magnitude", "phase_iterations=1")),
     ("debug+fsq", ("frame_hops=1", "duration_embeddings=4", "unpacking=mask+carry")),
-    (
-        "vfr-ple-live",
-        tuple(setting.removeprefix("model.") for setting in [*TINY_LIVE, "head=source-filter"]),
-    ),
+    ("ffr-live", EARLY),
+    ("vfr-ple-live", (*EARLY, "packing=mean")),
+    ("vfr-ple-live", (*EARLY, "dense_encoder.lookahead=2", "packed_encoder.lookahead=1")),
+    ("vfr-ple-live", EARLY),
 ]
 SIZES = st.lists(st.integers(0, 3000), min_size=1, max_size=6).filter(lambda s: np.mean(s) > 300)
 
@@ -97,6 +99,17 @@ def test_a_stream_can_be_copied_and_its_results_take_a_gradient(speech):
     sum((gain * block).sum() for block in tiny(*MODELS[-1]).decode_stream(first)).backward()
     assert table.weight.grad.sum() == len(first)
     assert gain.grad.any()
+
+
+@pytest.mark.parametrize(("model", "latency"), [(-4, 0.2), (-3, 0.3), (-2, 0.32), (-1, 0.2)])
+def test_an_encoder_looks_ahead_while_a_kept_frame_waits_for_its_span(speech, model, latency):
+    live = tiny(*MODELS[model])
+    wave = np.concatenate([speech[: RATE // 2], np.zeros(RATE, np.float32)])
+    encoder, decoder, out, waits = live.stream_encoder(), live.stream_decoder(), 0, []
+    for pushed in range(320, len(wave), 320):
+        waits.append(pushed - out)
+        out += len(decoder.push(encoder.push(wave[pushed - 320 : pushed])))
+    assert max(waits) / RATE == live.latency == latency
 
 
 def test_latency_is_the_worst_wait(codec, speech):

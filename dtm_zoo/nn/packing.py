@@ -1,12 +1,12 @@
 """Between frames and tokens. `durations` [tokens] are the run lengths of the keep-mask."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from dtm_zoo.nn.streams import Rows
+from dtm_zoo.nn.streams import Delay, Rows
 
 
 def run_lengths(keep: Tensor) -> Tensor:
@@ -63,6 +63,17 @@ class OpenSpan:
         return spans[:ended], durations[:ended]
 
 
+class EarlyMask(NamedTuple):
+    """What waits in a stream whose keep-mask runs ahead of its frames."""
+
+    mask: Delay
+    """For its frames."""
+    kept: Delay
+    """Frames, for the ends of their spans."""
+    durations: Delay
+    """For their kept frames."""
+
+
 class Pack(nn.Module):
     """Frames -> tokens: the kept frame, the span's mean, or a strided convolution."""
 
@@ -98,6 +109,20 @@ class Pack(nn.Module):
         if len(x.lengths) == 1:
             return x.following(tokens), durations
         return Rows(tokens, [int(part.sum()) for part in keep.split(list(x.lengths))]), durations
+
+    def early(self, x: Rows, keep: Tensor, span: OpenSpan, held: EarlyMask) -> tuple[Rows, Tensor]:
+        """The same for a stream of kept frames, where `keep` may be that of later frames than `x`.
+
+        The encoder's look-ahead then passes while a token waits for its span's end.
+        """
+        _, ended = self(Rows.of(keep[:, None].float(), x.last), keep, span)
+        places = held.mask.push(keep.long(), x.values.shape[0]).nonzero()[:, 0]
+        kept = x.values.index_select(0, places.to(x.values.device))
+        count: Any = torch.sym_min(
+            held.kept.size + kept.shape[0], held.durations.size + ended.shape[0]
+        )
+        durations = held.durations.push(ended, count).to(kept.device)
+        return x.following(held.kept.push(kept, count)), durations
 
 
 class Unpack(nn.Module):

@@ -103,6 +103,10 @@ class Delay:
 
     held: Tensor | None = None
 
+    @property
+    def size(self) -> int:
+        return 0 if self.held is None else self.held.shape[0]
+
     def push(self, values: Tensor, count: int) -> Tensor:
         """Take the next values, and return the oldest `count`."""
         values = values if self.held is None else torch.cat([self.held, values])

@@ -66,6 +66,7 @@ def restarts(distances: Tensor, tau: float, longest: int) -> Tensor:
 class PathState:
     """What PLE remembers of a stream."""
 
+    frames: int = 0
     last: Tensor | None = None
     """The newest frame."""
     length: float | None = None
@@ -75,6 +76,7 @@ class PathState:
 
     def distances(self, features: Tensor) -> Tensor:
         """The steps to the next frames, [frames, dim] -> [frames]."""
+        self.frames += features.shape[0]
         known = 0 if self.last is None else self.last.shape[0]
         features = features if self.last is None else torch.cat([self.last, features])
         self.last = features[-1:].clone()

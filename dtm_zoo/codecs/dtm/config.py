@@ -132,6 +132,11 @@ class CodecConfig(Settings):
         return self.selection == "ple-reset"
 
     @property
+    def selects_early(self) -> bool:
+        """Whether a stream can end a span before the dense encoder has reached that frame."""
+        return self.path == "bands" and self.packing == "keep"
+
+    @property
     def longest_span(self) -> int | None:
         """The most frames in a token that the codec chooses itself; None if there is no limit."""
         return self.max_span if self.restarts else self.stride

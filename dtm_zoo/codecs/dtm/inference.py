@@ -46,9 +46,10 @@ class DTMInference(DTMNetwork, Codec):
     def latency(self) -> float | None:
         if not (span := self.config.longest_span):
             return None  # A token waits for its span's end, and a pause may last for ever.
-        dense = (self.stem, self.dense_encoder, self.dense_decoder, self.head)
-        tokens = 1 + self.packed_encoder.reach.ahead + self.packed_decoder.reach.ahead
-        frames = sum(stage.reach.ahead for stage in dense) + span * tokens
+        ahead = self.dense_encoder.reach.ahead
+        frames = max(ahead + 1, span) if self.config.selects_early else ahead + span
+        frames += sum(stage.reach.ahead for stage in (self.stem, self.dense_decoder, self.head))
+        frames += span * (self.packed_encoder.reach.ahead + self.packed_decoder.reach.ahead)
         return frames / self.config.frame_rate
 
     def _selection(self, options: dict[str, Any]) -> Selection:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dtm_zoo.codecs.dtm.config import LEVEL_HOPS, CodecConfig, StackConfig
 from dtm_zoo.nn.heads import ComplexHead, Head, MagnitudeHead, Prediction
-from dtm_zoo.nn.packing import DurationEmbedding, OpenSpan, Pack, Unpack
+from dtm_zoo.nn.packing import DurationEmbedding, EarlyMask, OpenSpan, Pack, Unpack
 from dtm_zoo.nn.quantizers import FSQ, VQ, SphericalVQ
 from dtm_zoo.nn.source_filter import SourceFilterHead
 from dtm_zoo.nn.speller import Speller
@@ -33,6 +33,7 @@ class EncoderState(NamedTuple):
     points: Delay | None = None
     path: PathState | None = None
     span: OpenSpan | None = None
+    early: EarlyMask | None = None
     packed: list[Overlap] | None = None
     durations: Delay | None = None
 
@@ -130,7 +131,10 @@ class DTMNetwork(nn.Module):
     def start_encoding(self) -> EncoderState:
         dense, packed = self.dense_encoder.start(), self.packed_encoder.start()
         stem, span = self.stem.start(), OpenSpan(self.config.longest_span)
-        return EncoderState(Delay(), stem, dense, Delay(), PathState(), span, packed, Delay())
+        early = EarlyMask(Delay(), Delay(), Delay())
+        return EncoderState(
+            Delay(), stem, dense, Delay(), PathState(), span, early, packed, Delay()
+        )
 
     def start_decoding(self) -> DecoderState:
         packed, dense = self.packed_decoder.start(), self.dense_decoder.start()
@@ -144,19 +148,23 @@ class DTMNetwork(nn.Module):
     def next_frames(self, wave: Tensor, last: bool, state: EncoderState) -> Tensor:
         """A stream's next samples, `framed`. Part of a frame waits for the rest, or for the end."""
         assert state.unframed
-        held = state.unframed.held
-        samples = wave.shape[0] + (0 if held is None else held.shape[0])
+        samples = wave.shape[0] + state.unframed.size
         waiting = samples % self.config.frame_samples * (1 - last)
         return self.framed(state.unframed.push(wave, samples - waiting))
 
     def analyze(self, samples: Rows, state: EncoderState = WHOLE_INPUT) -> tuple[Rows, Tensor]:
-        """Framed samples -> features [frames, width], and PLE's points [frames, dim]."""
+        """Framed samples -> features [frames, width], and PLE's points [frames, dim].
+
+        In a stream that `selects_early`, the points run ahead of the features.
+        """
         x, width = self.stem(samples, state.stem), self.config.width
         dense = self.dense_encoder(x.following(x.values[:, :width]), state.dense)
         if self.config.path == "features":
             return dense, dense.values
         points = x.values[:, width:]
-        return dense, state.points.push(points, dense.values.shape[0]) if state.points else points
+        if state.points and not self.config.selects_early:
+            points = state.points.push(points, dense.values.shape[0])
+        return dense, points
 
     def select(
         self, distances: Tensor, state: EncoderState = WHOLE_INPUT, tau: float | None = None
@@ -165,7 +173,7 @@ class DTMNetwork(nn.Module):
         config, tau = self.config, tau or self.tau
         if config.stride:
             frames = distances.shape[-1]
-            first = state.dense[-1].done - frames if state.dense else 0
+            first = state.path.frames - frames if state.path else 0
             return ((torch.arange(frames) + first) % config.stride == 0).expand_as(distances)
         if config.restarts:
             return (state.path.restarts if state.path else restarts)(
@@ -179,7 +187,10 @@ class DTMNetwork(nn.Module):
         self, dense: Rows, keep: Tensor, state: EncoderState = WHOLE_INPUT
     ) -> tuple[Rows, Tensor]:
         """Features and their keep-mask -> the quantizer's input [tokens, width], and durations."""
-        packed, durations = self.pack(dense, keep, state.span)
+        if state.span and state.early and self.config.selects_early:
+            packed, durations = self.pack.early(dense, keep, state.span, state.early)
+        else:
+            packed, durations = self.pack(dense, keep, state.span)
         packed = packed.following(self.encoder_durations(packed.values, durations))
         latents = self.packed_encoder(packed, state.packed)
         if state.durations:
