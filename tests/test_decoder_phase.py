@@ -37,13 +37,14 @@ def test_synthesis_lets_the_losses_hear_the_phase(tmp_path, job):
     assert len({first_loss("false", 0), first_loss("true", 0), first_loss("true", 32)}) == 3
 
 
-def test_the_teacher_ranks_damage_and_ignores_the_level(codec, speech):
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_the_teacher_ranks_damage_and_ignores_the_level(codec, speech, precision):
     stft = STFT(512, 160)
-    teacher = TeacherLoss(TeacherConfig(), stft.bins, stft.hop, RATE)
+    teacher = TeacherLoss(TeacherConfig(), stft.bins, stft.hop, RATE, precision)
 
     def teacher_loss(made, target):
-        made, target = (stft(torch.as_tensor(wave)[None]).abs() for wave in (made, target))
-        return teacher((made + 1e-12).log(), target.square()).item()
+        made, target = (stft.power(torch.as_tensor(wave)[None]) for wave in (made, target))
+        return teacher(made, target).item()
 
     rebuilt = codec.decode(codec.encode(speech, RATE))
     coded = teacher_loss(rebuilt, speech)
@@ -56,10 +57,10 @@ def test_the_teacher_ranks_damage_and_ignores_the_level(codec, speech):
 @pytest.mark.parametrize(("n_fft", "hop"), [(512, 160), (320, 80)])
 def test_the_teacher_hears_what_whisper_hears(speech, n_fft, hop):
     stft, heard = STFT(n_fft, hop), []
-    teacher = TeacherLoss(TeacherConfig(), stft.bins, hop, RATE)
+    teacher = TeacherLoss(TeacherConfig(), stft.bins, hop, RATE, torch.float32)
     teacher.encoder.conv1.register_forward_pre_hook(lambda _, mel: heard.append(mel[0][0]))
-    magnitude = stft(torch.from_numpy(speech)[None]).abs()
-    teacher(magnitude.log(), magnitude.square())
+    power = stft.power(torch.from_numpy(speech)[None])
+    teacher(power, power)
     extracted = transformers.WhisperFeatureExtractor()(speech, sampling_rate=RATE)
     theirs = torch.as_tensor(extracted.input_features[0])[:, : round(len(speech) / 160)]
     assert heard[1].shape == theirs.shape

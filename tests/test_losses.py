@@ -111,7 +111,7 @@ def test_noise_has_no_pitch_and_its_loop_no_seam():
 def test_muon_steps_along_the_gradients_orthogonal_part(shape):
     gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     u, _, v = torch.linalg.svd(gradient, full_matrices=False)
-    singular = u.T @ orthogonalize(gradient, torch.float32) @ v.T
+    singular = u.T @ orthogonalize(gradient[None], torch.float32)[0] @ v.T
     assert torch.allclose(singular, singular.diag().diag(), atol=1e-3)
     assert 0.6 < singular.diag().min() < singular.diag().max() < 1.25
 

@@ -13,11 +13,13 @@ from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, r
 from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, swiglu
 from dtm_zoo.nn.streams import Overlap, Reach, Rows
 
-GRAIN = 64
+GRAIN, GPU_GRAIN = 64, 2048
 
 
 def _grain(x: Tensor) -> int:
-    """oneDNN compiles and keeps a kernel for each shape, so large inputs come in few sizes."""
+    """oneDNN and cuDNN make and keep a kernel for each shape, so large inputs come in few sizes."""
+    if x.is_cuda:
+        return GPU_GRAIN if x.shape[0] > GPU_GRAIN else 1
     return GRAIN if infers_on_cpu(x) and x.shape[0] > 8 * GRAIN else 1
 
 
@@ -170,17 +172,14 @@ class Stack(nn.Module):
         step = block if infers_on_cpu(x) else 1
         rooms = [-(-(length + self.gap) // step) * step for length in lengths[:-1]]
         rooms.append(lengths[-1] + -(sum(rooms) + lengths[-1]) % math.lcm(block, grain))
-        places = [torch.arange(room) for room in rooms]
-        owners = torch.cat(
-            [
-                torch.where(place < length, owner, -1)
-                for owner, (place, length) in enumerate(zip(places, lengths, strict=True))
-            ]
-        )
+        places = torch.cat([torch.arange(room) for room in rooms])
+        owners = (places == 0).cumsum(0) - 1
+        ends = lengths[0] if len(lengths) == 1 else torch.tensor(lengths)[owners]
+        owners = torch.where(places < ends, owners, -1)
         angles = plan = None
         if attends:
             table = rope_angles(torch.arange(max(rooms)) + first, self.head_dim)
-            angles = table.to(device, non_blocking=True)[:, torch.cat(places)]
+            angles = table.to(device, non_blocking=True)[:, places]
             plan = plan_attention(owners, self.window, block, self.head_dim, device)
         layout = Layout((owners >= 0).float()[:, None].to(device, non_blocking=True), angles, plan)
 

@@ -12,8 +12,7 @@ from packaging.version import Version
 
 from dtm_zoo.core.errors import InputError
 
-OLDEST_TRANSFORMERS = Version("5.27")
-"""Earlier releases lay Mimi out differently."""
+OLDEST_TRANSFORMERS = "5.17"
 
 
 @contextmanager
@@ -36,12 +35,12 @@ def _quiet_and_restored() -> Iterator[None]:
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, oldest: str = OLDEST_TRANSFORMERS) -> Iterator[None]:
     """Load quietly, change no global state, and report a failure in one line."""
     from transformers import __version__ as found
 
-    if Version(found) < OLDEST_TRANSFORMERS:
-        raise InputError(f"{name} needs transformers {OLDEST_TRANSFORMERS} or later, not {found}")
+    if Version(found) < Version(oldest):
+        raise InputError(f"{name} needs transformers {oldest} or later, not {found}")
     try:
         with _quiet_and_restored():
             yield

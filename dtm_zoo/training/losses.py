@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dtm_zoo.core.registry import Registry
 from dtm_zoo.nn.mel import MultiScaleMel
+from dtm_zoo.nn.precision import choose_precision
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.training import perceptual
 from dtm_zoo.training.crops import Transcript
@@ -170,8 +171,8 @@ def envelope(batch: Comparison) -> Tensor:
 @register_loss("teacher", needs_wave=False)
 def teacher(batch: Comparison) -> Tensor:
     shape = batch.stft.bins, batch.stft.hop, batch.sample_rate
-    made, target = batch.powers
-    return batch.module(TeacherLoss, batch.recipe.teacher, *shape)((made + 1e-14).log() / 2, target)
+    precision = choose_precision(batch.recipe.train.precision, batch.target.device)
+    return batch.module(TeacherLoss, batch.recipe.teacher, *shape, precision)(*batch.powers)
 
 
 @register_loss("pitch", needs_wave=False)

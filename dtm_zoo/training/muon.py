@@ -3,31 +3,33 @@
 PyTorch's own always iterates in bfloat16, which is very slow on a CPU without it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-    factor.diagonal().add_(3.4445)
+    factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal(dim1=1, dim2=2).add_(3.4445)
     return factor
 
 
-def orthogonalize(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push every singular value towards 1, by four Newton-Schulz steps.
+def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Push every singular value of [count, rows, columns] towards 1, by four Newton-Schulz steps.
 
     A step multiplies X by a polynomial in its Gram matrix, so two steps can run on that smaller
     matrix before X is touched. More than two would lose too much in bfloat16.
     """
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix / (matrix.norm() + 1e-12)).to(dtype)
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = (matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)).to(dtype)
     for _ in range(2):
-        gram = x.T @ x if tall else x @ x.T
+        gram = x.mT @ x if tall else x @ x.mT
         first = _polynomial(gram)
         both = _polynomial(first @ gram @ first) @ first
-        x = x @ both.T if tall else both @ x
+        x = x @ both.mT if tall else both @ x
     return x
 
 
@@ -43,14 +45,24 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            alike: dict[object, list[Tensor]] = defaultdict(list)
             for matrix in group["params"]:
-                if matrix.grad is None:
-                    continue
-                state = self.state[matrix]
-                if not state:
-                    state["velocity"] = torch.zeros_like(matrix)
-                state["velocity"].lerp_(matrix.grad, 1 - group["momentum"])
-                nesterov = matrix.grad.lerp(state["velocity"], group["momentum"])
-                size = 0.2 * max(matrix.shape) ** 0.5
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.add_(orthogonalize(nesterov, self.dtype), alpha=-group["lr"] * size)
+                if matrix.grad is not None:
+                    # A GPU is fastest with few calls, and a CPU with what fits in its cache.
+                    alike[id(matrix) if matrix.is_cpu else matrix.shape].append(matrix)
+            for matrices in alike.values():
+                self._update(matrices, group)
+
+    def _update(self, matrices: list[Tensor], group: dict[str, Any]) -> None:
+        """Of one shape."""
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["velocity"] = torch.zeros_like(matrix)
+        velocities = [self.state[matrix]["velocity"] for matrix in matrices]
+        gradients: list[Any] = [matrix.grad for matrix in matrices]
+        torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
+        nesterov = torch.stack(torch._foreach_lerp(gradients, velocities, group["momentum"]))
+        size = 0.2 * max(matrices[0].shape) ** 0.5
+        updates = orthogonalize(nesterov, self.dtype).to(nesterov.dtype).unbind()
+        torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_add_(matrices, updates, alpha=-group["lr"] * size)

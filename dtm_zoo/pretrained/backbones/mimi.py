@@ -12,7 +12,7 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.kernels import quicken
 from dtm_zoo.pretrained.backbones import seanet
 from dtm_zoo.pretrained.backbones.base import Backbone, Stream
-from dtm_zoo.pretrained.loading import load_model
+from dtm_zoo.pretrained.loading import load_model, loading
 
 PINNED = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
 """The weights define a token space, so a new upload must not change them."""
@@ -87,7 +87,9 @@ class Mimi(Backbone):
     @classmethod
     def load(cls, name: str, revision: str | None = None, **hub_options: Any) -> "Mimi":
         hub_options["revision"] = revision or PINNED.get(name)
-        return cls(load_model(transformers.MimiModel, name, dtype="float32", **hub_options))
+        with loading(name, oldest="5.27"):  # Earlier releases lay Mimi out differently.
+            model = load_model(transformers.MimiModel, name, dtype="float32", **hub_options)
+        return cls(model)
 
     def encoder_stream(self) -> Stream:
         return _Encoder(self)
