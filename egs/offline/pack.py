@@ -4,11 +4,12 @@ import io
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import av
 import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
@@ -16,12 +17,16 @@ import typer
 from tqdm import tqdm
 from typer import Option
 
+from dtm_zoo.core.batching import batches
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance, read_source
 from dtm_zoo.corpus.prefetch import prefetched
 from dtm_zoo.corpus.sampling import in_turns
 
-RATE, VALID_UTTERANCES = 16_000, 24
+Row = dict[str, Any]
+RATE, VALID_UTTERANCES, PART_BYTES = 16_000, 24, 20_000_000
+OPUS = {"application": "audio", "compression_level": "7", "frame_duration": "60"}
+"""As faithful as libsndfile's settings, and five times as fast."""
 WHEELS = ["pydantic", "mergedeep", "ruamel.yaml", "soundfile", "pystoi"]
 """What an image made for PyTorch tends to lack."""
 PRESENT = ("numpy", "scipy", "typing_extensions")
@@ -40,26 +45,43 @@ def download(folder: Path, names: list[str], python: str) -> None:
 
 
 def compressed(utterance: Utterance, kbps: int) -> bytes:
-    """Opus, or FLAC if `kbps` is 0. libsndfile's levels run from 256 down to 6 kbps."""
-    opus = {"format": "ogg", "subtype": "opus", "compression_level": (256 - kbps) / 250}
-    buffer = io.BytesIO()
-    soundfile.write(buffer, utterance.read(RATE), RATE, **(opus if kbps else {"format": "flac"}))
+    """Opus, or FLAC if `kbps` is 0."""
+    buffer, wave = io.BytesIO(), utterance.read(RATE)
+    if not kbps:
+        soundfile.write(buffer, wave, RATE, format="flac")
+        return buffer.getvalue()
+    frame = av.AudioFrame.from_ndarray(wave[None], format="flt", layout="mono")
+    frame.sample_rate = RATE
+    with av.open(buffer, "w", format="ogg") as container:
+        stream = container.add_stream("libopus", RATE, OPUS | {"b": f"{kbps}k"}, layout="mono")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
     return buffer.getvalue()
 
 
-def write_speech(path: Path, utterances: Iterable[Utterance], kbps: int, room: float) -> None:
+def speech_rows(utterances: Iterable[Utterance], kbps: int, room: float) -> Iterator[Row]:
     """As many utterances as fit in `room` bytes."""
-    rows: list[dict[str, Any]] = []
     files = prefetched(partial(compressed, kbps=kbps), utterances, os.cpu_count() or 1, 32)
-    for one, file in tqdm(files, path.stem, unit=" files", disable=None):
-        row, audio = {"id": one.id, "text": one.text, "speaker": one.speaker}, file.result()
-        if (room := room - len(audio) - len(str(row))) < 0:
-            break
-        rows.append(row | {"audio": audio})
-    if not rows:
-        raise InputError(f"{path}: no speech fits; raise --megabytes")
-    pq.write_table(pa.Table.from_pylist(rows), path, compression="zstd", write_statistics=False)
-    print(f"{path}: {len(rows)} utterances")
+    for one, file in tqdm(files, unit=" files", disable=None):
+        row = {"id": one.id, "text": one.text, "speaker": one.speaker, "audio": file.result()}
+        if (room := room - size_of(row)) < 0:
+            return
+        yield row
+
+
+def size_of(row: Row) -> int:
+    return len(row["audio"]) + len(str(row | {"audio": None}))
+
+
+def write_speech(folder: Path, name: str, rows: Iterable[Row]) -> None:
+    """In files of at most PART_BYTES, which can travel one by one."""
+    count = 0
+    for number, part in enumerate(batches(rows, size_of, PART_BYTES)):
+        table, path = pa.Table.from_pylist(part), folder / f"{name}-{number:03d}.parquet"
+        pq.write_table(table, path, compression="zstd", write_statistics=False)
+        count += len(part)
+    if not count:
+        raise InputError(f"{folder}: no {name} speech fits; raise --megabytes")
+    print(f"{name}: {count} utterances")
 
 
 def main(
@@ -67,7 +89,7 @@ def main(
     data: Annotated[list[str], Option(help="Transcribed training speech; repeatable.")],
     valid: Annotated[str, Option(help="Held-out speech.")],
     megabytes: Annotated[float, Option(help="The most that the pack may take.")] = 32,
-    kbps: Annotated[int, Option(min=0, max=256, help="Of Opus; 0 is lossless.")] = 20,
+    kbps: Annotated[int, Option(min=0, max=256, help="Of Opus; 0 is lossless.")] = 32,
     python: Annotated[str, Option(help="The other machine's version.")] = "3.12",
     wheel: Annotated[list[str] | None, Option(help="Another package that it lacks.")] = None,
 ) -> None:
@@ -80,9 +102,9 @@ def main(
         return megabytes * 1e6 - sum(path.stat().st_size for path in out.rglob("*"))
 
     held_out = in_turns(read_source(valid))[:VALID_UTTERANCES]
-    write_speech(out / "valid.parquet", held_out, kbps, left() / 10)
+    write_speech(out, "valid", speech_rows(held_out, kbps, left() / 10))
     speech = in_turns(one for source in data for one in read_source(source))
-    write_speech(out / "train.parquet", speech, kbps, left() - 1e4)
+    write_speech(out, "train", speech_rows(speech, kbps, left() - 1e4))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ full_steps=200 bench_args= full_args= train_args=
 options="pack stage stop_stage minutes out expdir credit nj full_steps bench_args full_args train_args"
 parse_options "$@"
 [[ "$minutes" =~ ^[1-9][0-9]*$ ]] || die "--minutes needs a whole number, not '$minutes'"
-[[ -f "$pack/train.parquet" ]] || die "$pack is not a pack; make one with egs/offline/pack.py"
+[[ -f "$pack/train-000.parquet" ]] || die "$pack is not a pack; make one with egs/offline/pack.py"
 mkdir -p "$out" "$expdir"
 exec > >(tee -a "$out/log.txt") 2>&1
 
