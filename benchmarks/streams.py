@@ -31,8 +31,8 @@ def opened(graph: onnxruntime.InferenceSession) -> Callable[..., Any]:
         for one in inputs[[one.name for one in inputs].index("last") + 1 :]
     }
 
-    def push(**values: np.ndarray) -> Any:
-        outputs = graph.run(None, values | state | {"last": np.array(False)})
+    def push(last: bool, **values: np.ndarray) -> Any:
+        outputs = graph.run(None, values | state | {"last": np.array(last)})
         state.update(zip(state, outputs[-len(state) :], strict=True))
         return outputs[: -len(state)]
 
@@ -42,9 +42,9 @@ def opened(graph: onnxruntime.InferenceSession) -> Callable[..., Any]:
 def through_onnx(graphs: list[onnxruntime.InferenceSession], blocks: list[np.ndarray]) -> None:
     encode, decode = map(opened, graphs)
     for block in blocks:
-        codes, durations = encode(wave=block)
-        if len(codes):
-            decode(codes=codes, durations=durations)
+        codes, durations = encode(last := block is blocks[-1], wave=block)
+        if last or len(codes):
+            decode(last, codes=codes, durations=durations)
 
 
 def main(
