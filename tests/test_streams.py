@@ -3,6 +3,7 @@
 import copy
 import itertools
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from support import RATE, TINY_LIVE, blocks, streamed
 
 from dtm_zoo import DTMCodec, InputError, Tokens
 from dtm_zoo.audio import resample
-from dtm_zoo.nn.streams import Rows
+from dtm_zoo.nn.streams import Local, Rows
 
 STACKS = ("dense_encoder", "packed_encoder", "packed_decoder", "dense_decoder")
 CAUSAL = (
@@ -132,6 +133,24 @@ def test_no_stage_sees_past_the_reach_that_it_states(model):
             difference = stage(Rows.of(x)).values - stage(Rows.of(changed)).values
         first = int(difference.any(1).nonzero()[0])
         assert 40 - stage.reach.ahead <= first <= 41 - stage.reach.ahead or stage.reach.ahead > 40
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model[0])
+@settings(max_examples=3)
+@given(lengths=st.lists(st.integers(1, 500), min_size=2, max_size=4))
+def test_a_gpus_batch_of_windows_gives_the_whole_pass(speech, model, lengths):
+    codec = tiny(*model)
+    samples = np.resize(speech, (sum(lengths), codec.config.frame_samples))
+
+    @torch.no_grad()
+    def stages():
+        features = codec.stem(Rows(torch.from_numpy(samples), lengths)).values[:, :32]
+        noise = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+        return torch.cat([features, codec.head(Rows(noise, lengths)).values], 1)
+
+    expected = stages()
+    with mock.patch.object(Local, "forward", lambda self, x, state=None: self.in_windows(x)):
+        assert torch.allclose(stages(), expected, atol=1e-3)
 
 
 def test_a_long_pause_takes_no_memory():

@@ -47,7 +47,7 @@ class ComplexHead(Head):
         self.project = nn.ConvTranspose1d(width, 2 * stft.bins, 3, padding=1)
         self.norm = RMSNorm(2 * stft.bins, eps)
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         log_magnitude, phase = self.norm(F.silu(self.project(self.upsample(x.mT))).mT).chunk(2, -1)
         return self._frames(torch.polar(log_magnitude.exp().clamp(max=self.MAX_MAGNITUDE), phase))
 
@@ -82,7 +82,7 @@ class MagnitudeHead(SpectrumHead):
     def predict(self, x: Tensor) -> Prediction:
         return Prediction(self.by_hop(self.log_magnitude(x)))
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         magnitude = self.by_hop(self.log_magnitude(x)).exp()
         with torch.no_grad():
             start = torch.ones_like(magnitude, dtype=torch.complex64)

@@ -131,7 +131,7 @@ class SourceFilterHead(SpectrumHead):
         controls = torch.cat([part.unflatten(1, (self.hops, -1)) for part in parts], 2).flatten(1)
         return super().forward(x.following(controls), state)
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         x, bins = self.by_hop(x), self.stft.bins
         log_magnitude, context = x[..., :bins].contiguous(), x[..., bins:-2]
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):

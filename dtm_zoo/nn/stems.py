@@ -27,7 +27,7 @@ class ComplexStem(Local):
         self.downsample = nn.Conv1d(width, width, 3, stride=hops, padding=1)
         self.norm = RMSNorm(width, eps)
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         spectrum = self.stft(x.flatten(1))
         parts = torch.cat([spectrum.real, spectrum.imag], dim=-1)
         return self.norm(F.silu(self.downsample(self.project(parts.mT))).mT)
@@ -68,7 +68,7 @@ class Spectrogram(Local):
         self.stft, self.hops, self.outputs = stft, hops, hops * stft.bins
         self.reach = Reach.of(stft.reach, stft.reach, hops)
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         return self.stft.power(x.flatten(1)).unflatten(1, (-1, self.hops)).flatten(2)
 
 
@@ -79,7 +79,7 @@ class MovingMean(Local):
         super().__init__()
         self.window, self.outputs, self.reach = window, hops, Reach.of(*window, hops)
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
         padded = F.pad(torch.stack([x, torch.ones_like(x)], 1).flatten(2), self.window)
         size = (1, sum(self.window) + 1)
         total, count = F.avg_pool2d(padded, size, 1, divisor_override=1).unbind(1)

@@ -6,7 +6,7 @@ each sequence is whole. With one, the module returns the rows that have become f
 A state holds only tensors and counts, so that a stream can be exported as a graph.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+WINDOW = 64
+"""The fewest rows in one of `Local.in_windows`."""
 Layer = Callable[[Tensor, int, slice], Tensor]
 """Takes consecutive rows and the position of the first; gives a slice of as many output rows."""
 _max: Any = torch.sym_max
@@ -120,17 +122,47 @@ class Local(nn.Module):
     reach: Reach
     outputs: int
 
-    def compute(self, x: Tensor, first: int) -> Tensor:
-        """[batch, rows, inputs] -> [batch, rows, outputs], for rows from position `first`."""
+    def compute(self, x: Tensor, first: int | Tensor) -> Tensor:
+        """[batch, rows, inputs] -> [batch, rows, outputs].
+
+        `first` is the position of the first row: one for all, or [batch, 1].
+        """
         raise NotImplementedError
 
     def start(self) -> Overlap:
         return Overlap(self.reach, self.outputs)
 
     def forward(self, x: Rows, state: Overlap | None = None) -> Rows:
-        if state is None:
-            return x.map(lambda batch: self.compute(batch, 0))
-        return x.following(state.push(self._wanted, x.values, x.last))
+        if state is not None:
+            return x.following(state.push(self._wanted, x.values, x.last))
+        if x.values.is_cuda and len(set(x.lengths)) > 1:
+            return self.in_windows(x)
+        return x.map(lambda batch: self.compute(batch, 0))
+
+    def in_windows(self, x: Rows) -> Rows:
+        """Whole sequences as one batch of overlapping windows, since a GPU pays for each call.
+
+        A sequence that is shorter than a window goes alone.
+        """
+        (behind, ahead), size = self.reach, max(WINDOW, 2 * sum(self.reach))
+        windows, offset = [], 0
+        for length in x.lengths:
+            done = 0 if length >= size else length
+            while done < length:
+                first = min(max(done - behind, 0), length - size)
+                end = length if first + size == length else first + size - ahead
+                windows.append((offset + first, first, done - first, end - first))
+                done = end
+            offset += length
+        made: Iterator[Tensor] = iter(())
+        if windows:
+            device, table = x.values.device, torch.tensor(windows)[..., None]
+            (starts, firsts, lows, highs), places = table.unbind(1), torch.arange(size)
+            wanted = ((places >= lows) & (places < highs)).flatten().nonzero()[:, 0].to(device)
+            batch = self.compute(x.values[(starts + places).to(device)], firsts.to(device))
+            made = iter(batch.flatten(0, 1)[wanted].split([n for n in x.lengths if n >= size]))
+        parts = [next(made) if len(s) >= size else self.compute(s[None], 0)[0] for s in x.split()]
+        return x.following(torch.cat(parts))
 
     def _wanted(self, rows: Tensor, first: int, wanted: slice) -> Tensor:
         return self.compute(rows[None], first)[0, wanted]

@@ -42,6 +42,13 @@ def upload(values: Tensor, device: torch.device) -> Tensor:
     return sent
 
 
+def download(values: Tensor) -> Tensor:
+    """From CUDA it goes to pinned memory, which is several times as fast. Keep only a copy."""
+    if not values.is_cuda:
+        return values.cpu()
+    return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
+
+
 class Encoding:
     """One stream through the encoder.
 

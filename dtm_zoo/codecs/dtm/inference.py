@@ -11,7 +11,7 @@ from torch import Tensor
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.dtm.config import Selection
-from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, pieces, upload
+from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, download, pieces, upload
 from dtm_zoo.codecs.dtm.network import DTMNetwork
 from dtm_zoo.codecs.dtm.selection import own_mask, selector_mask
 from dtm_zoo.core.batching import batches
@@ -79,9 +79,10 @@ class DTMInference(DTMNetwork, Codec):
 
     def _latents(self, waves: Sequence[Tensor], options: Selection) -> tuple[Rows, Tensor]:
         """The quantizer's input for whole clips, laid end to end, and its durations."""
-        framed = [self.framed(wave) for wave in waves]
-        samples = upload(torch.cat(framed), self.device)
-        dense, points = self.analyze(Rows(samples, list(map(len, framed))))
+        size = self.config.frame_samples
+        padded = [part for wave in waves for part in (wave, wave.new_zeros(-len(wave) % size))]
+        samples = upload(torch.cat(padded), self.device).view(-1, size)
+        dense, points = self.analyze(Rows(samples, [-(-len(wave) // size) for wave in waves]))
         columns = (dense.following(x).split() for x in (points, neighbour_distances(points)))
         masks = []
         for wave, own, distances in zip(waves, *columns, strict=True):
@@ -156,7 +157,8 @@ class DTMInference(DTMNetwork, Codec):
             vectors = Rows(self.quantizer.embed(codes), list(map(len, batch)))
             frames = self.restore(vectors, durations, [tokens.num_frames for tokens in batch])
             samples = self.head(frames)
-            yield from (wave.flatten() for wave in samples.following(samples.values.cpu()).split())
+            waves = samples.following(download(samples.values))
+            yield from (wave.flatten() for wave in waves.split())
 
     def _decoded_size(self, tokens: Tokens) -> int:
         """A long clip counts for more than a batch, so that it goes alone."""
