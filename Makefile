@@ -1,8 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 PEER ?= none
-# The newest Python that torch supports.
+# ONNX Runtime and Ray have no build for it yet, so .python-version is one behind.
 NEWEST_PYTHON ?= python3.15
 BIN = .venv/bin
+INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
 NEWEST = $(CURDIR)/.venv/newest
 OLDEST = $(CURDIR)/.venv/oldest
 
@@ -47,7 +48,7 @@ test-gpu: .venv/.dev
 # FlexiCodec pins an old protobuf, so it gets an environment of its own.
 test-extras:
 	$(PYTHON) -m venv .venv/extras
-	.venv/extras/bin/pip install --quiet -e '.[dev,sensevoice,flexicodec]'
+	.venv/extras/bin/pip install --quiet -e '.[flexicodec,lm]' hypothesis pytest
 	.venv/extras/bin/pytest tests/test_extras.py
 
 $(BIN)/python:
@@ -56,10 +57,10 @@ $(BIN)/python:
 $(BIN)/uv: | $(BIN)/python
 	$(BIN)/pip install --quiet uv
 
-.venv/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet -e .
+.venv/.base: pyproject.toml | $(BIN)/uv
+	$(INSTALL) -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet -e '.[dev]'
+.venv/.dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) -e '.[dev]'
 	touch $@ .venv/.base

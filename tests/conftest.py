@@ -3,6 +3,8 @@ import shutil
 
 # Nothing in the tests may report home.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
+# The Hub's client overflows on a timeout of over 24 days, which some set to mean "never".
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 import numpy as np
 import pytest

@@ -1,12 +1,11 @@
 """Grouping work into batches of a bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def batches(items: Iterable[Item], size: Callable[[Item], int], room: int) -> Iterator[list[Item]]:
+def batches[Item](
+    items: Iterable[Item], size: Callable[[Item], int], room: int
+) -> Iterator[list[Item]]:
     """Consecutive items whose sizes add up to `room` at most; a larger item goes alone."""
     batch: list[Item] = []
     left = room

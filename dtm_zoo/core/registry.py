@@ -1,14 +1,11 @@
 """Parts by name: selectors, judges, sources and losses."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from dtm_zoo.core.errors import InputError, nearest
 
-T = TypeVar("T")
 
-
-class Registry(dict[str, T]):
+class Registry[T](dict[str, T]):
     """A dict of named parts, in the order of their registration.
 
     Args:

@@ -122,8 +122,8 @@ class CorpusEncoder:
             return [[piece] for piece in self._encode([audio])[0]]
         rate, encoded = self.codec.sample_rate, []
         waves = cut_at_pauses(stream_audio(audio, rate), int(self.max_seconds * rate), rate)
-        while batch := list(itertools.islice(waves, max(int(BATCH_SECONDS / self.max_seconds), 1))):
-            encoded += self._encode(batch)
+        for batch in itertools.batched(waves, max(int(BATCH_SECONDS / self.max_seconds), 1)):
+            encoded += self._encode(list(batch))
         return [list(pieces) for pieces in zip(*encoded, strict=True)]
 
     def _encode_window(self, window: list[tuple[Encoded, Wave | Clip | None]]) -> None:

@@ -51,7 +51,7 @@ def probe(codec: Codec, train: Sequence[Utterance], test: Sequence[Utterance]) -
     labels, groups = [one.label for one in train], resampling_groups([x.speaker for x in test])
     if len(set(labels)) < 2:
         raise InputError(f"every training clip has the label '{labels[0]}'; two are needed")
-    regression = LogisticRegression(C=1 / (RIDGE * len(train)), max_iter=1000)
+    regression = LogisticRegression(alpha=RIDGE * len(train), max_iter=1000)
     classifiers = {
         codec.name: make_pipeline(StandardScaler(), regression),
         "the commonest label": DummyClassifier(),

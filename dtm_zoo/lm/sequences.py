@@ -77,7 +77,7 @@ def _cut(vocabulary: SpeechVocabulary, ids: list[int], room: int) -> Iterator[li
     ends = np.append(ends[:-3], len(ids))
     start = 0
     while start < len(ids):
-        stop = ends[ends <= start + room].max(initial=0)
+        stop = int(ends[ends <= start + room].max(initial=0))
         if stop <= start:
             raise InputError("max_length is too small for a prompt and one token")
         yield ids[start:stop]

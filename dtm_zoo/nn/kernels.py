@@ -6,7 +6,6 @@ PyTorch does not promise to keep that entry point, so without it the public func
 """
 
 from functools import cache
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +13,6 @@ from torch import Tensor, nn
 
 from dtm_zoo.nn.prepared import prepared
 
-Module = TypeVar("Module", bound=nn.Module)
 FEW_ROWS = 32
 """Up to here, setting a kernel up takes longer than its arithmetic."""
 
@@ -91,7 +89,7 @@ class Linear(nn.Linear):
         return project(x, self.weight, self.bias)
 
 
-def quicken(model: Module) -> Module:
+def quicken[Module: nn.Module](model: Module) -> Module:
     """Send the plain linear layers of someone else's model through `project`."""
     for module in model.modules():
         if type(module) is nn.Linear:

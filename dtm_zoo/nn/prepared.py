@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
-
-Form = TypeVar("Form")
 
 
 @dataclass
@@ -43,7 +41,7 @@ class Prepared:
         finally:
             _ACTIVE.reset(token)
 
-    def get(self, weight: Tensor, make: Callable[[Tensor], Form]) -> Form:
+    def get[Form](self, weight: Tensor, make: Callable[[Tensor], Form]) -> Form:
         key = id(weight), make
         if (entry := self._entries.get(key)) is None:
             # By content, since a fused optimiser changes weights without leaving a trace.
@@ -53,7 +51,7 @@ class Prepared:
         return entry.form
 
 
-def prepared(weight: Tensor, make: Callable[[Tensor], Form]) -> Form | None:
+def prepared[Form](weight: Tensor, make: Callable[[Tensor], Form]) -> Form | None:
     """`make(weight)` if a stream is at work and can keep it, and otherwise None.
 
     A weight that is computed for each call, as by a parametrization, is not kept.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.selectors.ple import cosine_distances
 
 Starts = NDArray[np.int64]
-Result = TypeVar("Result")
 
 
 def _floats(values: Any) -> NDArray[np.float32]:
@@ -48,7 +47,7 @@ class Frames:
         """PLE's steps, [frames]."""
         return cosine_distances(self.norms, self.dots)
 
-    def shared(self, compute: Callable[["Frames"], Result]) -> Result:
+    def shared[Result](self, compute: Callable[["Frames"], Result]) -> Result:
         """`compute(self)`, done once however many thresholds are tried."""
         if compute not in self._shared:
             self._shared[compute] = compute(self)

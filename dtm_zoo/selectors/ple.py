@@ -1,7 +1,7 @@
 """Path Length Equalization: cut wherever the features have travelled another `tau`."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Distances = NDArray[np.float64]
-Array = TypeVar("Array", NDArray[Any], Tensor)
 EXPORTED_DOUBLINGS = 24
 """A graph cannot count its own loops. This many follow 16 million tokens: days of speech."""
 
 
-def cosine_distances(norms: Array, dots: Array) -> Array:
+def cosine_distances[Array: (NDArray[Any], Tensor)](norms: Array, dots: Array) -> Array:
     """d_0 = 0 and d_t = 1 - cos(x_{t-1}, x_t), from each frame's length [..., frames] and its dot
     product with the next. Two zero vectors are alike."""
     before, after, distances = norms[..., :-1], norms[..., 1:], norms * 0
@@ -37,7 +36,7 @@ def neighbour_distances(features: Tensor) -> Tensor:
     return cosine_distances(_dots(x, x).double().sqrt(), _dots(x[..., 1:, :], x[..., :-1, :]))
 
 
-def crossings(path: Array, tau: float) -> Array:
+def crossings[Array: (NDArray[Any], Tensor)](path: Array, tau: float) -> Array:
     """Keep frame 0, and frame t where floor(S_t / tau) rises. `path` is S, [..., frames]."""
     levels = path / tau // 1
     keep = levels >= 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -22,9 +22,6 @@ from dtm_zoo.training.teacher import TeacherLoss
 if TYPE_CHECKING:
     from dtm_zoo.training.config import Recipe
     from dtm_zoo.training.trainees import Output
-
-Module = TypeVar("Module", bound=nn.Module)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @cache
@@ -51,13 +48,13 @@ class Comparison:
     transcripts: Sequence[Transcript] = ()
     """Of each crop's start."""
 
-    def module(self, kind: Callable[..., Module], *arguments: Any) -> Module:
+    def module[Module: nn.Module](self, kind: Callable[..., Module], *arguments: Any) -> Module:
         """`kind(*arguments)` on the batch's device, made once for the whole run."""
         if (kind, arguments) not in self.modules:
             self.modules[kind, arguments] = kind(*arguments).to(self.target.device)
         return self.modules[kind, arguments]  # type: ignore[return-value]
 
-    def fused(self, function: Function) -> Function:
+    def fused[Function: Callable[..., Any]](self, function: Function) -> Function:
         """`function`, compiled if the recipe says so. That saves passes over large tensors."""
         return _compiled(function) if self.recipe.train.compile else function
 
