@@ -20,7 +20,7 @@ parse_options() {
         name="${name#--}" name="${name//-/_}"
         [[ " $options " == *" $name "* ]] || die "unknown option --$name; see --help"
         case "$name" in
-            stage | stop_stage | ngpu | nproc | nj | full_steps)
+            stage | stop_stage | ngpu | nproc | nj | full_steps | trial_steps)
                 [[ "$value" =~ ^(0|[1-9][0-9]*)$ ]] || die "--$name needs a whole number, not '$value'" ;;
             hf_public) [[ "$value" =~ ^(true|false)$ ]] || die "--$name needs true or false, not '$value'" ;;
         esac

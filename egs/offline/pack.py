@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import soundfile
 import typer
 from tqdm import tqdm
+from transformers import WhisperConfig, WhisperModel
 from typer import Option
 
 from dtm_zoo.core.batching import batches
@@ -22,6 +23,8 @@ from dtm_zoo.core.errors import InputError
 from dtm_zoo.corpus import Utterance, read_source
 from dtm_zoo.corpus.prefetch import prefetched
 from dtm_zoo.corpus.sampling import in_turns
+from dtm_zoo.pretrained.loading import load_model
+from dtm_zoo.training.config import Recipe
 
 Row = dict[str, Any]
 RATE, VALID_UTTERANCES, PART_BYTES = 16_000, 24, 20_000_000
@@ -42,6 +45,16 @@ def download(folder: Path, names: list[str], python: str) -> None:
     for path in folder.iterdir():
         if path.name.partition("-")[0] in PRESENT:
             path.unlink()
+
+
+def write_teacher(folder: Path) -> None:
+    """The twins' Whisper in half precision, without the decoder that the loss never runs."""
+    whole = load_model(WhisperModel, Recipe.read("vfr-ple-live+live-gpu").teacher.model)
+    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
+    cuts = ids | {"decoder_layers": 0, "vocab_size": 1, "max_target_positions": 1}
+    model = WhisperModel(WhisperConfig.from_dict(whole.config.to_dict() | cuts))
+    model.encoder = whole.encoder
+    model.half().save_pretrained(folder)
 
 
 def compressed(utterance: Utterance, kbps: int) -> bytes:
@@ -88,15 +101,16 @@ def main(
     out: Path,
     data: Annotated[list[str], Option(help="Transcribed training speech; repeatable.")],
     valid: Annotated[str, Option(help="Held-out speech.")],
-    megabytes: Annotated[float, Option(help="The most that the pack may take.")] = 32,
+    megabytes: Annotated[float, Option(help="The most that the pack may take.")] = 400,
     kbps: Annotated[int, Option(min=0, max=256, help="Of Opus; 0 is lossless.")] = 32,
     python: Annotated[str, Option(help="The other machine's version.")] = "3.12",
     wheel: Annotated[list[str] | None, Option(help="Another package that it lacks.")] = None,
 ) -> None:
-    """Write wheels, and as much of the speech as fits, from every speaker in turn."""
+    """Write wheels, the teacher, and as much of the speech as fits, from every speaker in turn."""
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty")
     download(out / "wheels", WHEELS + (wheel or []), python)
+    write_teacher(out / "whisper-base")
 
     def left() -> float:
         return megabytes * 1e6 - sum(path.stat().st_size for path in out.rglob("*"))
