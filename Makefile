@@ -45,10 +45,10 @@ test-gpu: .venv/.dev
 	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then \
 		$(BIN)/dtm-zoo bench --copies 200 --peer $(PEER) --recipe vfr-ple --dtype bfloat16; fi
 
-# FlexiCodec pins an old protobuf, so it gets an environment of its own.
-test-extras:
-	$(PYTHON) -m venv .venv/extras
-	.venv/extras/bin/pip install --quiet -e '.[flexicodec,lm]' hypothesis pytest
+# FlexiCodec needs an older protobuf and torch, so it gets an environment of its own.
+test-extras: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/extras
+	$(BIN)/uv pip install --quiet --python .venv/extras -e '.[flexicodec,lm]' hypothesis pytest
 	.venv/extras/bin/pytest tests/test_extras.py
 
 $(BIN)/python:
