@@ -3,7 +3,8 @@ PEER ?= none
 # ONNX Runtime and Ray have no build for it yet, so .python-version is one behind.
 NEWEST_PYTHON ?= python3.15
 BIN = .venv/bin
-INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
+INSTALL = $(BIN)/uv pip install --quiet --python .venv
+export UV_COMPILE_BYTECODE ?= 1
 NEWEST = $(CURDIR)/.venv/newest
 OLDEST = $(CURDIR)/.venv/oldest
 

@@ -27,11 +27,12 @@ def test_a_pack_trains_both_twins_for_the_same_steps(tmp_path, librispeech):
     assert "run stage 4" in run(OFFLINE / "run.sh", "--stage", 5, cwd=tmp_path, status=1).stdout
     run(OFFLINE / "run.sh", "--stage", 4, *options, cwd=tmp_path)
     steps = set()
-    for name in ("vfr-ple-live", "ffr-live"):
+    # The tiny encoder's one layer looks two frames ahead, and not five.
+    for name, latency in {"vfr-ple-live": 0.2, "ffr-live": 0.14}.items():
         with tarfile.open(tmp_path / "results" / f"{name}.tar") as tar:
             tar.extractall(tmp_path / name, filter="data")
         codec = load(tmp_path / name)
-        assert (codec.name, codec.latency) == (name, 0.2)
+        assert (codec.name, codec.latency) == (name, latency)
         assert all(one["teacher"] for one in codec.history)
         steps.add(tuple(one["steps"] for one in codec.history))
     assert len(steps) == 1
