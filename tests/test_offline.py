@@ -20,8 +20,9 @@ def test_a_pack_trains_both_twins_for_the_same_steps(tmp_path, librispeech):
 
     site = tmp_path / "exp" / "offline" / "site"
     site.mkdir(parents=True)
-    for name in ("av", "datasets", "pesq"):
-        (site / f"{name}.py").write_text("raise ModuleNotFoundError")
+    # Not stubs that raise: transformers would find them, and take them for installed.
+    absent = dict.fromkeys(["av", "soxr", "librosa", "datasets", "pesq"])
+    (site / "sitecustomize.py").write_text(f"import sys; sys.modules.update({absent})")
     tiny = " ".join([*TINY_LIVE, "train.batch_size=1", "train.crop_seconds=1"])
     options = ["--minutes", 1, "--trial_steps", 2, "--nj", 0, "--train_args", tiny]
     assert "run stage 4" in run(OFFLINE / "run.sh", "--stage", 5, cwd=tmp_path, status=1).stdout
