@@ -3,7 +3,7 @@ PEER ?= none
 # ONNX Runtime and Ray have no build for it yet, so .python-version is one behind.
 NEWEST_PYTHON ?= python3.15
 BIN = .venv/bin
-INSTALL = $(BIN)/uv pip install --quiet --python .venv
+INSTALL_IN = $(BIN)/uv pip install --quiet --python
 export UV_COMPILE_BYTECODE ?= 1
 NEWEST = $(CURDIR)/.venv/newest
 OLDEST = $(CURDIR)/.venv/oldest
@@ -26,18 +26,18 @@ lint: .venv/.dev
 test-newest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(NEWEST)
 	$(BIN)/uv build --quiet --wheel --python $(NEWEST) --out-dir $(NEWEST)/run
-	$(BIN)/uv pip install --quiet --python $(NEWEST) $(NEWEST)/run/*.whl
+	$(INSTALL_IN) $(NEWEST) $(NEWEST)/run/*.whl
 	cd $(NEWEST)/run && ../bin/dtm-zoo demo
-	$(BIN)/uv pip install --quiet --python $(NEWEST) pytest
+	$(INSTALL_IN) $(NEWEST) pytest
 	$(NEWEST)/bin/pytest -q --noconftest tests/test_audio_files.py
 
 # Whether the lower bounds in pyproject.toml are true.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON) $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e .
+	$(INSTALL_IN) $(OLDEST) --resolution lowest-direct -e .
 	$(OLDEST)/bin/dtm-zoo demo --out $(OLDEST)/demo
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e '.[all]'
-	$(BIN)/uv pip install --quiet --python $(OLDEST) -e '.[dev]'
+	$(INSTALL_IN) $(OLDEST) --resolution lowest-direct -e '.[all]'
+	$(INSTALL_IN) $(OLDEST) -e '.[dev]'
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest -n 2 --dist loadfile
 
 # The CUDA kernels against the plain reference, then their speed. PEER=kyutai/mimi downloads the peer.
@@ -49,7 +49,7 @@ test-gpu: .venv/.dev
 # FlexiCodec needs an older protobuf and torch, so it gets an environment of its own.
 test-extras: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/extras
-	$(BIN)/uv pip install --quiet --python .venv/extras -e '.[flexicodec,lm]' hypothesis pytest
+	$(INSTALL_IN) .venv/extras -e '.[flexicodec,lm]' hypothesis pytest
 	.venv/extras/bin/pytest tests/test_extras.py
 
 $(BIN)/python:
@@ -59,9 +59,9 @@ $(BIN)/uv: | $(BIN)/python
 	$(BIN)/pip install --quiet uv
 
 .venv/.base: pyproject.toml | $(BIN)/uv
-	$(INSTALL) -e .
+	$(INSTALL_IN) .venv -e .
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL_IN) .venv -e '.[dev]'
 	touch $@ .venv/.base
