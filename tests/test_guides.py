@@ -84,7 +84,7 @@ def test_training(desk):
     [("README.md", "vfr-ple-small+decoder"), ("docs/live.md", "vfr-ple-live+live-decoder")],
 )
 def test_one_command_trains_both_phases(desk, speech, page, name):
-    tiny = " ".join([*STEP, *TINY_LIVE, "train.valid_utterances=1"])
+    tiny = " ".join([*STEP, *TINY_LIVE, "train.valid_utterances=1", "loss.teacher=0"])
     follow_script(page, "--nj", 1, "--train_args", tiny, "--second_args", tiny)
     first, codec = load(f"exp/{name}/first/model"), load(f"exp/{name}/model")
     assert [one["recipe"] for one in codec.history] == [name.split("+")[0], name]

@@ -17,6 +17,7 @@ from dtm_zoo.training.config import Recipe
 from dtm_zoo.training.crops import Crops
 
 BRIEF = [*TINY_LIVE, "train.compile=false", "train.batch_size=2", "train.log_every=1", "--cpu"]
+BRIEF += ["loss.teacher=0"]
 
 
 @pytest.fixture(scope="module")

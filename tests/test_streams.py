@@ -22,7 +22,7 @@ CAUSAL = (
     *("stem=magnitude", "level_lookahead=0", "head=source-filter", "head_lookahead=0"),
 )
 LIVE = tuple(setting.removeprefix("model.") for setting in [*TINY_LIVE, "head=source-filter"])
-EARLY = (*LIVE, "packing=keep", "dense_encoder.layers=3", "dense_encoder.lookahead=5")
+EARLY = (*LIVE, "dense_encoder.layers=3")
 MODELS = [
     ("debug", ()),
     ("debug+ffr", CAUSAL),

@@ -139,6 +139,11 @@ def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
     if _uses_onednn(x) and _takes_shortcuts(x):
         return _shifted_sum(x, taps, ahead)
     behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
+    if x.is_cuda and rows:  # With its backward pass, it takes three fifths of conv2d's time there.
+        series = F.conv1d(
+            x.T[None].contiguous(), taps.T[:, None], padding=behind, groups=x.shape[1]
+        )
+        return series[0, :, :rows].T
     # A channels-last image of one column needs no copy, and has the CPU's fast backward pass.
     image = x[None, :, None].permute(0, 3, 1, 2)
     image = F.conv2d(image, taps.T[:, None, :, None], padding=(behind, 0), groups=x.shape[1])

@@ -49,7 +49,7 @@ def download(folder: Path, names: list[str], python: str) -> None:
 
 def write_teacher(folder: Path) -> None:
     """The twins' Whisper in half precision, without the decoder that the loss never runs."""
-    whole = load_model(WhisperModel, Recipe.read("vfr-ple-live+live-gpu").teacher.model)
+    whole = load_model(WhisperModel, Recipe.read("vfr-ple-live").teacher.model)
     ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
     cuts = ids | {"decoder_layers": 0, "vocab_size": 1, "max_target_positions": 1}
     model = WhisperModel(WhisperConfig.from_dict(whole.config.to_dict() | cuts))

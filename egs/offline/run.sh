@@ -41,7 +41,7 @@ train() {
 twin() {
     local folder="$1" name="$2" phase="$3" run="$1/$2$3"
     shift 3
-    train "$run" "$name+live-gpu$phase" "$train_args" "teacher.model=$pack/whisper-base" "$@" \
+    train "$run" "$name$phase" "$train_args" "teacher.model=$pack/whisper-base" "$@" \
         train.save_every=2000 ${phase:+"train.init_from=$expdir/$folder/$name/model"}
     dtm_zoo export "$expdir/$run" "$expdir/$run/model" --dev "$valid" --name "$name"
 }
@@ -85,14 +85,14 @@ fi
 
 if in_stage 4 "time the live twins"; then
     rm -rf "$expdir/trial"
-    for phase in "" +live-gpu-decoder; do
+    for phase in "" +live-decoder; do
         twins trial "$phase" "train.steps=$trial_steps" train.log_every=20 train.valid_utterances=1
     done
 fi
 
 if in_stage 5 "train the live twins"; then
-    needs "$expdir/trial/ffr-live+live-gpu-decoder/model" 4
+    needs "$expdir/trial/ffr-live+live-decoder/model" 4
     [[ ! -e "$expdir/twins" ]] || die "$expdir holds an earlier run of the twins; name another --expdir"
     fitted "" 75
-    fitted +live-gpu-decoder 100
+    fitted +live-decoder 100
 fi
