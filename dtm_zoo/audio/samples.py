@@ -14,7 +14,8 @@ MAX_SECONDS = 48 * 3600
 """The longest single clip."""
 RATES = range(1_000, 768_001)
 MAX_AMPLITUDE = 32.0
-BLOCK = 1 << 16
+BLOCK, ARRAY_BLOCK = 1 << 16, 1 << 19
+"""Samples. An utterance in memory is one block, which need not be joined again."""
 
 
 def _one_dimensional(wave: Any) -> NDArray[Any]:
@@ -79,7 +80,7 @@ class Resampler:
         if array.dtype.kind != "f":
             middle = 128.0 if array.dtype.kind == "u" else 0.0
             wave = (wave - middle) * 2.0 ** (1 - 8 * array.dtype.itemsize)
-        peak = np.abs(wave).max(initial=0)
+        peak = np.maximum(wave.max(initial=0), -wave.min(initial=0))
         if not np.isfinite(peak):
             raise InputError(f"{self.name}: holds NaN or infinite samples")
         if peak > MAX_AMPLITUDE:
@@ -103,8 +104,9 @@ class Resampler:
         if not self._read:
             raise InputError(f"{self.name}: holds no samples")
         tail = np.zeros(0, np.float32)
-        if self._filter:
-            tail = self._filter.resample_chunk(tail, last=True)
+        if not self._filter:
+            return tail
+        tail = self._filter.resample_chunk(tail, last=True)
         missing = max(round(self._read * self.target / self.rate), 1) - self._written
         return np.pad(tail, (0, max(missing - len(tail), 0)))[:missing]
 
@@ -120,7 +122,7 @@ def conform(blocks: Iterable[Any], rate: int, target: int, name: str) -> Iterato
 def stream_array(wave: Any, rate: int, target: int) -> Iterator[Wave]:
     """A 1-D array, or one with a single channel, as blocks at `target`. Integers are scaled."""
     array = _one_dimensional(wave)
-    blocks = (array[start : start + BLOCK] for start in range(0, len(array), BLOCK))
+    blocks = (array[start : start + ARRAY_BLOCK] for start in range(0, len(array), ARRAY_BLOCK))
     return conform(blocks, rate, target, "audio")
 
 

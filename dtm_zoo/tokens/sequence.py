@@ -29,10 +29,10 @@ def as_integers(values: Any, name: str) -> Tensor:
     return torch.from_numpy(array.astype(np.int64))
 
 
-def _refuse_first(bad: Tensor, values: Tensor, name: str, rule: str) -> None:
+def _refuse_first(bad: np.ndarray, values: np.ndarray, name: str, rule: str) -> None:
     if bad.any():
-        place = tuple(bad.nonzero()[0].tolist())
-        raise InputError(f"{name} {int(values[place])} at position {place[0]} {rule}")
+        place = bad.argmax()
+        raise InputError(f"{name} {values[place]} at position {place} {rule}")
 
 
 class Tokens:
@@ -74,11 +74,12 @@ class Tokens:
 
     def check(self) -> None:
         """Raise unless these tokens can be decoded."""
-        codes, durations, space = self.codes, self.durations, self.space
-        if not codes.numel():
+        codes, durations = self.codes.numpy(force=True), self.durations.numpy(force=True)
+        space = self.space
+        if not codes.size:
             raise InputError("the token sequence is empty")
-        shape = (durations.numel(), space.codebooks)[: 1 if space.codebooks == 1 else 2]
-        if durations.dim() != 1 or codes.shape != shape:
+        shape = (durations.size, space.codebooks)[: 1 if space.codebooks == 1 else 2]
+        if durations.ndim != 1 or codes.shape != shape:
             raise InputError(
                 f"codes of shape {list(codes.shape)} do not fit durations of shape "
                 f"{list(durations.shape)} and {space.codebooks} codebook(s)"
@@ -86,7 +87,7 @@ class Tokens:
         for book, bits in zip(codes.reshape(len(codes), -1).T, space.bits, strict=True):
             _refuse_first(book >> bits != 0, book, "code", f"is outside 0 to {2**bits - 1}")
         _refuse_first(durations < 1, durations, "duration", "is below 1")
-        if durations.double().sum() > MAX_SECONDS * space.frame_rate:
+        if durations.sum(dtype=np.float64) > MAX_SECONDS * space.frame_rate:
             raise InputError(f"the tokens last longer than the limit, {MAX_SECONDS // 3600} hours")
         if space.stride:
             bad = durations != space.stride
