@@ -1,4 +1,4 @@
-"""Every attention path against a plain masked one. The CUDA tests skip without a GPU.
+"""Each kernel and each GPU path against a plain one. The CUDA tests skip without a GPU.
 
 egs/offline runs this file without conftest.py or PyAV.
 """
@@ -21,6 +21,7 @@ from dtm_zoo.nn.attention import (
     flash_kernel,
     torch_kernel,
 )
+from dtm_zoo.nn.kernels import depthwise_conv
 from dtm_zoo.nn.streams import Reach, Rows
 from dtm_zoo.nn.transformer import Stack
 from dtm_zoo.speed.cases import changed_share
@@ -28,6 +29,7 @@ from dtm_zoo.speed.cases import changed_share
 RATE = 16_000
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 flash = pytest.mark.skipif(best_kernel() is not flash_kernel, reason="needs flash-attn")
+DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
 LENGTHS = st.lists(st.integers(1, 50), min_size=1, max_size=4)
 
 
@@ -97,7 +99,33 @@ def test_cuda_kernels_agree_forward_and_backward(kernel, dtype):
     assert_agrees(plan_for, [1, 300, 64, 129], Reach(64, 64), "cuda", dtype, atol=0.05)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("rows", "ahead"), [(1, 0), (3, 2), (40, 0), (40, 1)])
+def test_a_depthwise_convolution_sums_its_taps(device, rows, ahead):
+    torch.manual_seed(0)
+    x, taps = torch.randn(rows, 8), torch.randn(5, 8)
+    expected = torch.nn.functional.pad(x, (0, 0, 4 - ahead, ahead)).unfold(0, 5, 1) * taps.T
+    found = depthwise_conv(x.to(device), taps.to(device), ahead).cpu()
+    assert torch.allclose(found, expected.sum(2), atol=0.01)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_batches_that_follow_each_other_keep_their_clips_apart(device, monkeypatch):
+    """A GPU copies one batch while it works on the next, and a long clip goes between them."""
+    wave = soundfile.read(SAMPLE, dtype="float32")[0]
+    clips = [wave[3001 * n :][: length * 4000] for n, length in enumerate([4, 3, 5, 20, 6, 3, 4])]
+    codec = DTMCodec.from_pretrained(device=device)
+    alone = [codec.encode(clip, RATE) for clip in clips]
+    sounds = [codec.decode(tokens) for tokens in alone]
+    monkeypatch.setattr(DTMCodec, "_batch_frames", 250)
+    monkeypatch.setattr(DTMCodec, "piece_size", 250)
+    for ours, theirs in zip(codec.encode(clips, RATE), alone, strict=True):
+        assert changed_share([ours], [theirs]) < 0.2
+    for ours, theirs in zip(codec.decode(alone), sounds, strict=True):
+        assert pystoi.stoi(theirs.numpy(), ours.numpy(), RATE) > 0.95
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "most_changed"), [("float32", 0.05), ("bfloat16", 0.8)])
 def test_a_round_trip_agrees_with_float32_on_a_cpu(device, dtype, most_changed):
     wave = soundfile.read(SAMPLE, dtype="float32")[0]

@@ -52,12 +52,12 @@ def _uses_onednn(x: Tensor) -> bool:
     return plain and not torch.is_autocast_enabled("cpu") and _has_onednn()
 
 
-def _shifted_sum(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
-    """`depthwise_conv`, one tap at a time."""
-    rows, padded = x.shape[0], F.pad(x, (0, 0, taps.shape[0] - 1 - ahead, ahead))
-    total = padded[:rows] * taps[0]
+def _shifted_sum(x: Tensor, taps: Tensor) -> Tensor:
+    """`inner_conv`, one tap at a time."""
+    rows = x.shape[0] - taps.shape[0] + 1
+    total = x[:rows] * taps[0]
     for shift in range(1, taps.shape[0]):
-        total = total.addcmul(padded[shift : shift + rows], taps[shift])
+        total = total.addcmul(x[shift : shift + rows], taps[shift])
     return total
 
 
@@ -70,7 +70,7 @@ def _shortcuts_agree() -> bool:
         products = [_onednn(x[:n], packed, None, "none").equal(whole[:n]) for n in (1, 2, 7)]
     except (AttributeError, RuntimeError, TypeError):
         return False
-    return all(products) and _shifted_sum(x, x[:5], 1).equal(depthwise_conv(x, x[:5], 1))
+    return all(products) and _shifted_sum(x, x[:5]).equal(depthwise_conv(x, x[:5], 1)[3:-1])
 
 
 def _takes_shortcuts(x: Tensor) -> bool:
@@ -134,11 +134,11 @@ def convolve(
 
 def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
     """[rows, width] by [kernel, width]. At most half of the taps lie `ahead` of a row."""
-    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
-        return _shifted_sum(x, taps, ahead)  # conv2d would compile anew for each length.
-    if _uses_onednn(x) and _takes_shortcuts(x):
-        return _shifted_sum(x, taps, ahead)
     behind, rows = taps.shape[0] - 1 - ahead, x.shape[0]
+    # Compiled, conv2d would be made anew for each length.
+    compiles = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    if compiles or (_uses_onednn(x) and _takes_shortcuts(x)):
+        return _shifted_sum(F.pad(x, (0, 0, behind, ahead)), taps)
     if x.is_cuda and rows:  # With its backward pass, it takes three fifths of conv2d's time there.
         series = F.conv1d(
             x.T[None].contiguous(), taps.T[:, None], padding=behind, groups=x.shape[1]
@@ -148,3 +148,13 @@ def depthwise_conv(x: Tensor, taps: Tensor, ahead: int) -> Tensor:
     image = x[None, :, None].permute(0, 3, 1, 2)
     image = F.conv2d(image, taps.T[:, None, :, None], padding=(behind, 0), groups=x.shape[1])
     return image.permute(0, 2, 3, 1)[0, :rows, 0]
+
+
+def inner_conv(x: Tensor, taps: Tensor, rows: int) -> Tensor:
+    """`depthwise_conv` for the `rows` rows whose taps all lie within `x`."""
+    if torch.compiler.is_exporting():  # A graph's convolution cannot give no rows.
+        windows = F.embedding(torch.arange(rows)[:, None] + torch.arange(taps.shape[0]), x)
+        return (windows * taps).sum(1)
+    if _uses_onednn(x) and _takes_shortcuts(x):
+        return _shifted_sum(x, taps)
+    return depthwise_conv(x, taps, 0)[-rows:]

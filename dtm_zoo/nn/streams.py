@@ -21,8 +21,15 @@ WINDOW = 64
 """The fewest rows in one of `Local.in_windows`."""
 Layer = Callable[[Tensor, int, slice], Tensor]
 """Takes consecutive rows and the position of the first; gives a slice of as many output rows."""
-_max: Any = torch.sym_max
-"""`max`, which does not compare the numbers of a graph that is being traced."""
+
+
+def _max(size: int, least: int) -> int:
+    """`max` of sizes. Tracing gets a number that it knows nothing of, and so names the size of
+    each slice afresh; with formulas that nest from layer to layer, it takes minutes."""
+    if not torch.compiler.is_exporting():
+        return max(size, least)
+    larger: Any = torch.full((), torch.sym_max(size, least), dtype=torch.int64).item()
+    return larger
 
 
 class Reach(NamedTuple):
@@ -82,7 +89,7 @@ class Overlap:
     first: int = 0
     """The position of the first held row."""
     done: int = 0
-    """Rows returned so far."""
+    """How many of the held rows have had their output."""
 
     def push(self, layer: Layer, rows: Tensor, last: bool) -> Tensor:
         """Take the next input rows, and return the output rows that no later input can change."""
@@ -90,16 +97,40 @@ class Overlap:
         if not (exporting or last or rows.shape[0] or self.held is None):
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)
         rows = rows if self.held is None else torch.cat([self.held, rows])
-        first, done, end = self.first, self.done, self.first + rows.shape[0]
-        self.done = _max(end - self.reach.ahead * (1 - last), done)
-        self.first = _max(self.done - self.reach.behind, 0) // self.align * self.align
-        self.held = rows[self.first - first :].clone()
+        first, start = self.first, self.done
+        stop = _max(rows.shape[0] - self.reach.ahead * (1 - last), start)
+        spent = _max(stop - self.reach.behind, 0) // self.align * self.align
+        self.held, self.first, self.done = rows[spent:].clone(), first + spent, stop - spent
         if exporting:  # A graph cannot skip the layer, which needs a row.
-            rows = F.pad(rows, (0, 0, 0, _max(1 - rows.shape[0], 0)))
+            rows = F.pad(rows, (0, 0, 0, torch.sym_max(1 - rows.shape[0], 0)))
             torch._check(rows.shape[0] >= 1)
-        elif self.done == done:
+        elif start == stop:
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)
-        return layer(rows, first, slice(done - first, self.done - first))
+        return layer(rows, first, slice(start, stop))
+
+
+@dataclass
+class Padded:
+    """The cheaper state of a layer that takes zeros for the rows past a stream's ends.
+
+    Each wanted row comes with its whole reach and no more, and the layer is not told its position.
+    """
+
+    reach: Reach
+    outputs: int
+    held: Tensor | None = None
+
+    def push(self, layer: Layer, rows: Tensor, last: bool) -> Tensor:
+        (behind, ahead), exporting = self.reach, torch.compiler.is_exporting()
+        held = rows[:0] if self.held is None else self.held
+        rows = torch.cat([held, rows])
+        if exporting or last or held.shape[0] < behind:
+            rows = F.pad(rows, (0, 0, _max(behind - held.shape[0], 0), ahead * last))
+        count = _max(rows.shape[0] - behind - ahead, 0)
+        self.held = rows[count:].clone()
+        if not (exporting or count):
+            return rows.new_zeros(0, self.outputs, dtype=torch.float32)
+        return layer(rows, 0, slice(behind, behind + count))
 
 
 @dataclass

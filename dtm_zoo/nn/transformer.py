@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, rope_angles, rotate
-from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, swiglu
-from dtm_zoo.nn.streams import Overlap, Reach, Rows
+from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, inner_conv, swiglu
+from dtm_zoo.nn.streams import Overlap, Padded, Reach, Rows
 from dtm_zoo.nn.transfers import upload
 
 GRAIN, GPU_GRAIN = 64, 2048
+StackState = list[Overlap | Padded]
 
 
 def _grain(x: Tensor) -> int:
@@ -48,8 +49,6 @@ class Layout(NamedTuple):
     """[rows, 1]: 1 in a sequence, and 0 in an empty row."""
     angles: Tensor | None = None
     plan: Blockwise | Fused | None = None
-    wanted: slice | None = None
-    """The only rows that a feed-forward layer need return; the others are their context."""
 
 
 class Attention(nn.Module):
@@ -88,8 +87,16 @@ class FeedForward(nn.Module):
         if self.taps is not None:
             mixed = mixed if layout.filled is None else mixed * layout.filled
             mixed = depthwise_conv(mixed, self.taps, self.reach.ahead)
-        if layout.wanted is not None:
-            x, mixed = x[layout.wanted], mixed[layout.wanted]
+        return self._added(x, mixed)
+
+    def within(self, x: Tensor, wanted: slice) -> Tensor:
+        """For the rows that a `Padded` stream wants; the others are their context."""
+        x, mixed = x[wanted], self.norm(x)
+        if self.taps is not None:
+            mixed = inner_conv(mixed, self.taps, x.shape[0])
+        return self._added(x, mixed)
+
+    def _added(self, x: Tensor, mixed: Tensor) -> Tensor:
         return x + self.scale * self.down(swiglu(mixed, self.up))
 
 
@@ -136,15 +143,17 @@ class Stack(nn.Module):
     def layers(self) -> list[Attention | FeedForward]:
         return [layer for block in self.blocks for layer in block.children()]  # type: ignore[misc]
 
-    def start(self) -> list[Overlap]:
+    def start(self) -> StackState:
         """A stream's state. Attention blocks keep their places, so sums keep their order."""
         block = block_size(self.window.behind, inferring=True)
         return [
-            Overlap(layer.reach, self.width, block if isinstance(layer, Attention) else 1)
+            Overlap(layer.reach, self.width, block)
+            if isinstance(layer, Attention)
+            else Padded(layer.reach, self.width)
             for layer in self.layers
         ]
 
-    def forward(self, x: Rows, state: list[Overlap] | None = None) -> Rows:
+    def forward(self, x: Rows, state: StackState | None = None) -> Rows:
         """[rows, width] -> [rows, width]. No sequence sees another."""
         values = x.values.float()
         if state is None:
@@ -155,7 +164,7 @@ class Stack(nn.Module):
 
     def _run_wanted(self, layer: nn.Module, x: Tensor, first: int, wanted: slice) -> Tensor:
         if isinstance(layer, FeedForward) and _grain(x) == 1:
-            return layer(x, Layout(wanted=wanted))
+            return layer.within(x, wanted)
         return self._run([layer], x, first)[wanted]
 
     def _run(

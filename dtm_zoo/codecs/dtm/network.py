@@ -20,7 +20,7 @@ from dtm_zoo.nn.speller import Speller
 from dtm_zoo.nn.stems import BandPath, ComplexStem, MagnitudeState, MagnitudeStem
 from dtm_zoo.nn.stft import STFT
 from dtm_zoo.nn.streams import Delay, Overlap, Reach, Rows
-from dtm_zoo.nn.transformer import Stack
+from dtm_zoo.nn.transformer import Stack, StackState
 from dtm_zoo.selectors.ple import PathState, crossings, neighbour_distances, restarts
 
 CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
@@ -29,19 +29,19 @@ CODEBOOKS = {"vq": VQ, "spherical": SphericalVQ}
 class EncoderState(NamedTuple):
     unframed: Delay | None = None
     stem: Overlap | MagnitudeState | None = None
-    dense: list[Overlap] | None = None
+    dense: StackState | None = None
     points: Delay | None = None
     path: PathState | None = None
     span: OpenSpan | None = None
     early: EarlyMask | None = None
-    packed: list[Overlap] | None = None
+    packed: StackState | None = None
     durations: Delay | None = None
 
 
 class DecoderState(NamedTuple):
-    packed: list[Overlap] | None = None
+    packed: StackState | None = None
     durations: Delay | None = None
-    dense: list[Overlap] | None = None
+    dense: StackState | None = None
     head: Overlap | None = None
 
 

@@ -20,13 +20,16 @@ from dtm_zoo.core.overwriting import claim_folder
 FILES = ("encoder.onnx", "decoder.onnx", "stream_encoder.onnx", "stream_decoder.onnx")
 LIVE_SECONDS = 1
 """A codec with a longer latency gets no streaming graphs."""
+OPSET, STREAM_OPSET = 20, 23
+"""A stream pays for each node, and the later set has one for a whole RMS norm."""
 
 
 def _write(graph: graphs.Graph, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
     from onnxscript import ir, optimizer
 
+    opset = OPSET
     if isinstance(graph, graphs.StreamGraph):
-        state = graph.example_state(list(inputs.values()))
+        opset, state = STREAM_OPSET, graph.example_state(list(inputs.values()))
         inputs = inputs | {"last": torch.tensor(False)} | state
         outputs = [*outputs, *(f"next_{name}" for name in state)]
     shapes = torch.export.ShapesCollection()
@@ -37,7 +40,12 @@ def _write(graph: graphs.Graph, inputs: dict[str, Tensor], outputs: list[str], p
         traced = torch.export.export(graph.eval(), arguments, dynamic_shapes=shapes)
         # The exporter's rewriting takes x + 1e-8 for x, which changes a sixth of the tokens.
         program = torch.onnx.export(
-            traced, input_names=list(inputs), output_names=outputs, optimize=False, verbose=False
+            traced,
+            input_names=list(inputs),
+            output_names=outputs,
+            optimize=False,
+            verbose=False,
+            opset_version=opset,
         )
     assert program is not None
     model = program.model
