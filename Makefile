@@ -13,8 +13,9 @@ OLDEST = $(CURDIR)/.venv/oldest
 demo: .venv/.base
 	$(BIN)/dtm-zoo demo
 
+# Left to itself, xdist starts the files with few tests last, and those are the slow ones.
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -38,7 +39,7 @@ test-oldest: $(BIN)/uv
 	$(OLDEST)/bin/dtm-zoo demo --out $(OLDEST)/demo
 	$(INSTALL_IN) $(OLDEST) --resolution lowest-direct -e '.[all]'
 	$(INSTALL_IN) $(OLDEST) -e '.[dev]'
-	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # The CUDA kernels against the plain reference, then their speed. PEER=kyutai/mimi downloads the peer.
 test-gpu: .venv/.dev
