@@ -102,7 +102,8 @@ class Overlap:
         spent = _max(stop - self.reach.behind, 0) // self.align * self.align
         self.held, self.first, self.done = rows[spent:].clone(), first + spent, stop - spent
         if exporting:  # A graph cannot skip the layer, which needs a row.
-            rows = F.pad(rows, (0, 0, 0, torch.sym_max(1 - rows.shape[0], 0)))
+            missing: Any = torch.sym_max(1 - rows.shape[0], 0)
+            rows = F.pad(rows, (0, 0, 0, missing))
             torch._check(rows.shape[0] >= 1)
         elif start == stop:
             return rows.new_zeros(0, self.outputs, dtype=torch.float32)
