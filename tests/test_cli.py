@@ -150,7 +150,8 @@ def test_models_says_what_has_no_weights():
     assert "vfr-ple-400" in untrained
 
 
-def test_bench_reports_every_ratio(tmp_path, tiny_mimi):
+def test_bench_reports_every_ratio(tmp_path, tiny_mimi, monkeypatch):
+    monkeypatch.setattr("dtm_zoo.speed.cases.CORPUS_SECONDS", 10)
     options = ["--recipe", "debug", "--overheads", "--long-minutes", 1, "--rounds", 1]
     cli("bench", SAMPLE, *options, "--peer", tiny_mimi, "--json", tmp_path / "speed.json")
     results = json.loads((tmp_path / "speed.json").read_text())

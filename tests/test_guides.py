@@ -144,7 +144,8 @@ def test_the_slurm_script(desk):
     assert sorted(load_tokens("tokens")["id"]) == ["0880", "0930"]
 
 
-def test_the_zoo_and_its_speed(desk, tiny_mimi):
+def test_the_zoo_and_its_speed(desk, tiny_mimi, monkeypatch):
+    monkeypatch.setattr("dtm_zoo.speed.cases.CORPUS_SECONDS", 10)
     (desk / "test-clean").symlink_to("LibriSpeech/test-clean")
     swaps = {"mimi:codebooks=6": f"mimi:codebooks=6,weights={tiny_mimi}"}
     swaps |= {"mimi-dfr": f"mimi-dfr:weights={tiny_mimi}", "10": 1, "3": 1}
