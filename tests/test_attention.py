@@ -111,7 +111,7 @@ def test_a_depthwise_convolution_sums_its_taps(device, rows, ahead):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_batches_that_follow_each_other_keep_their_clips_apart(device, monkeypatch):
-    """A GPU copies one batch while it works on the next, and a long clip goes between them."""
+    """Codes stay on the device until the last batch, and a long clip goes between the batches."""
     wave = soundfile.read(SAMPLE, dtype="float32")[0]
     clips = [wave[3001 * n :][: length * 4000] for n, length in enumerate([4, 3, 5, 20, 6, 3, 4])]
     codec = DTMCodec.from_pretrained(device=device)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from dtm_zoo.nn.streams import Delay, Rows
-from dtm_zoo.nn.transfers import upload
 
 
 def run_lengths(keep: Tensor) -> Tensor:
@@ -100,7 +99,7 @@ class Pack(nn.Module):
         if state and state.rows is not None:
             frames = torch.cat([state.rows, frames])
             keep = torch.cat([torch.arange(state.rows.shape[0]) == 0, keep])
-        durations = upload(run_lengths(keep), frames.device)
+        durations = run_lengths(keep).to(frames.device, non_blocking=True)
         spans = self._gather(frames, durations)
         if state:
             spans, durations = state.hold(spans, durations, x.last)

@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from dtm_zoo.nn.transfers import upload
 
 WINDOW = 64
 """The fewest rows in one of `Local.in_windows`."""
@@ -191,12 +188,11 @@ class Local(nn.Module):
             offset += length
         made: Iterator[Tensor] = iter(())
         if windows:
-            device, table = x.values.device, torch.from_numpy(np.array(windows))[..., None]
-            starts, firsts, lows, highs = upload(table, device).unbind(1)
-            places, long = torch.arange(size, device=device), [n for n in x.lengths if n >= size]
-            wanted = ((places >= lows) & (places < highs)).flatten().nonzero_static(size=sum(long))
-            batch = self.compute(x.values[starts + places], firsts)
-            made = iter(batch.flatten(0, 1)[wanted[:, 0]].split(long))
+            device, table = x.values.device, torch.tensor(windows)[..., None]
+            (starts, firsts, lows, highs), places = table.unbind(1), torch.arange(size)
+            wanted = ((places >= lows) & (places < highs)).flatten().nonzero()[:, 0].to(device)
+            batch = self.compute(x.values[(starts + places).to(device)], firsts.to(device))
+            made = iter(batch.flatten(0, 1)[wanted].split([n for n in x.lengths if n >= size]))
         parts = [next(made) if len(s) >= size else self.compute(s[None], 0)[0] for s in x.split()]
         return x.following(torch.cat(parts))
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from dtm_zoo.nn.attention import Blockwise, Fused, block_size, plan_attention, rope_angles, rotate
 from dtm_zoo.nn.kernels import Linear, depthwise_conv, infers_on_cpu, inner_conv, swiglu
 from dtm_zoo.nn.streams import Overlap, Padded, Reach, Rows
-from dtm_zoo.nn.transfers import upload
 
 GRAIN, GPU_GRAIN = 64, 2048
 StackState = list[Overlap | Padded]
@@ -189,14 +188,14 @@ class Stack(nn.Module):
         angles = plan = None
         if attends:
             table = rope_angles(torch.arange(max(rooms)) + first, self.head_dim)
-            angles = upload(table, device)[:, upload(places, device)]
+            angles = table.to(device, non_blocking=True)[:, places]
             plan = plan_attention(owners, self.window, block, self.head_dim, device)
-        layout = Layout(upload((owners >= 0).float()[:, None], device), angles, plan)
+        layout = Layout((owners >= 0).float()[:, None].to(device, non_blocking=True), angles, plan)
 
         if len(lengths) == 1:
             hidden = F.pad(x, (0, 0, 0, rooms[0] - lengths[0]))
         else:
-            slots = upload((owners >= 0).nonzero()[:, 0], device)
+            slots = (owners >= 0).nonzero()[:, 0].to(device, non_blocking=True)
             hidden = x.new_zeros(len(owners), self.width).index_copy(0, slots, x)
         for layer in layers:
             hidden = layer(hidden, layout)

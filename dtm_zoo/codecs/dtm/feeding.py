@@ -1,6 +1,7 @@
-"""Feeding the network long audio or a stream, in pieces."""
+"""Feeding the network: uploading its input, and running long audio or a stream in pieces."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.dtm.network import DTMNetwork
 from dtm_zoo.nn.packing import OpenSpan
 from dtm_zoo.nn.streams import Rows
-from dtm_zoo.nn.transfers import upload
 
 
 def pieces(blocks: Iterable[Wave], size: int) -> Iterator[tuple[Wave, bool]]:
@@ -23,6 +23,30 @@ def pieces(blocks: Iterable[Wave], size: int) -> Iterator[tuple[Wave, bool]]:
             yield joined[:size], False
             held = [joined[size:]]
     yield held[0] if len(held) == 1 else np.concatenate(held), True
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    """On CUDA the copy has a stream of its own, so it runs beside the kernels already queued."""
+    if device.type != "cuda" or not values.is_cpu:
+        return values.to(device)
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        sent = values.pin_memory().to(device, non_blocking=True)
+    working.wait_stream(copying)
+    sent.record_stream(working)
+    return sent
+
+
+def download(values: Tensor) -> Tensor:
+    """From CUDA it goes to pinned memory, which is several times as fast. Keep only a copy."""
+    if not values.is_cuda:
+        return values.cpu()
+    return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
 
 
 class Encoding:

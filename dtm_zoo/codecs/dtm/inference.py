@@ -1,7 +1,7 @@
 """The DTM network behind the interface that every codec offers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,12 @@ from torch import Tensor
 from dtm_zoo.audio import Wave
 from dtm_zoo.codecs.base import Blocks, Codec
 from dtm_zoo.codecs.dtm.config import Selection
-from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, pieces
+from dtm_zoo.codecs.dtm.feeding import Decoding, Encoding, download, pieces, upload
 from dtm_zoo.codecs.dtm.network import DTMNetwork
 from dtm_zoo.codecs.dtm.selection import own_mask, selector_mask
 from dtm_zoo.core.batching import batches
 from dtm_zoo.core.errors import InputError
 from dtm_zoo.nn.streams import Rows
-from dtm_zoo.nn.transfers import download, upload_joined
 from dtm_zoo.selectors import Frames
 from dtm_zoo.selectors.ple import PathState, neighbour_distances
 from dtm_zoo.tokens.batch import Features
@@ -82,7 +81,7 @@ class DTMInference(DTMNetwork, Codec):
         """The quantizer's input for whole clips, laid end to end, and its durations."""
         size = self.config.frame_samples
         padded = [part for wave in waves for part in (wave, wave.new_zeros(-len(wave) % size))]
-        samples = upload_joined(padded, self.device).view(-1, size)
+        samples = upload(torch.cat(padded), self.device).view(-1, size)
         dense, points = self.analyze(Rows(samples, [-(-len(wave) // size) for wave in waves]))
         columns = (dense.following(x).split() for x in (points, neighbour_distances(points)))
         masks = []
@@ -133,10 +132,11 @@ class DTMInference(DTMNetwork, Codec):
         queued = []
         for batch in batches(short_clips(), lambda clip: len(clip[1]), room):
             latents, durations = self._latents([wave for _, wave in batch], selection)
-            table = download(torch.stack([self.quantizer(latents.values).codes, durations]))
+            table = torch.stack([self.quantizer(latents.values).codes, durations])
             queued.append(([(index, len(wave)) for index, wave in batch], latents.lengths, table))
-        for owners, lengths, table in queued:  # Only now do we wait for the device.
-            parts = (column.split(list(lengths)) for column in table())
+        # Only now do the codes leave the device, so that it never waits for the next batch.
+        for owners, lengths, table in queued:
+            parts = (column.split(list(lengths)) for column in table.cpu())
             for (index, samples), codes, durations in zip(owners, *parts, strict=True):
                 encoded[index] = Encoded(codes, durations, samples)
         return [Tokens(*encoded[index], space=space) for index in range(len(clips))]
@@ -151,24 +151,17 @@ class DTMInference(DTMNetwork, Codec):
         return self.quantizer.embed(codes)
 
     def _decode_many(self, clips: Sequence[Tokens]) -> Iterator[Tensor]:
-        """The device works on the next batch while the caller takes this one's samples."""
-        queued = map(self._decode_batch, batches(clips, self._decoded_size, self._batch_frames))
-        for waves, _ in pairwise(chain(queued, [iter(())])):
-            yield from waves
-
-    def _decode_batch(self, batch: list[Tokens]) -> Iterator[Tensor]:
-        if batch[0].num_frames > self.piece_size:
-            return super()._decode_many(batch)
-        codes = upload_joined([tokens.codes for tokens in batch], self.device)
-        durations = upload_joined([tokens.durations for tokens in batch], self.device)
-        vectors = Rows(self.quantizer.embed(codes), list(map(len, batch)))
-        frames = [tokens.num_frames for tokens in batch]
-        samples = download(self.head(self.restore(vectors, durations, frames)).values)
-
-        def waves() -> Iterator[Tensor]:
-            yield from (wave.flatten() for wave in samples().split(frames))
-
-        return waves()
+        for batch in batches(clips, self._decoded_size, self._batch_frames):
+            if batch[0].num_frames > self.piece_size:
+                yield from super()._decode_many(batch)
+                continue
+            codes = upload(torch.cat([tokens.codes for tokens in batch]), self.device)
+            durations = upload(torch.cat([tokens.durations for tokens in batch]), self.device)
+            vectors = Rows(self.quantizer.embed(codes), list(map(len, batch)))
+            frames = self.restore(vectors, durations, [tokens.num_frames for tokens in batch])
+            samples = self.head(frames)
+            waves = samples.following(download(samples.values))
+            yield from (wave.flatten() for wave in waves.split())
 
     def _decoded_size(self, tokens: Tokens) -> int:
         """A long clip counts for more than a batch, so that it goes alone."""
