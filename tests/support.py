@@ -28,6 +28,7 @@ TINY_LIVE = ["model.width=32", "model.hidden=64", "model.quantizer.bits=8"] + [
     f"model.{stack}.layers=1"
     for stack in ("dense_encoder", "packed_encoder", "packed_decoder", "dense_decoder")
 ]
+QUICK_START = ROOT / "tests" / "quick_start"
 PROGRAM = [sys.executable, "-m", "dtm_zoo"]
 
 
@@ -58,6 +59,8 @@ def environment(**extra):
 
 
 def run(*command, status=0, env=None, **options):
+    if str(command[0]).endswith(".sh"):
+        env = {"PYTHONPATH": str(QUICK_START)} | (env or {})
     done = subprocess.run(
         list(map(str, command)),
         capture_output=True,

@@ -3,7 +3,7 @@
 import sys
 import tarfile
 
-from support import ROOT, TINY_LIVE, run
+from support import QUICK_START, ROOT, TINY_LIVE, run
 
 from dtm_zoo import load
 
@@ -22,7 +22,8 @@ def test_a_pack_trains_both_twins_for_the_same_steps(tmp_path, librispeech):
     site.mkdir(parents=True)
     # Not stubs that raise: transformers would find them, and take them for installed.
     absent = dict.fromkeys(["av", "soxr", "librosa", "datasets", "pesq"])
-    (site / "sitecustomize.py").write_text(f"import sys; sys.modules.update({absent})")
+    quick = (QUICK_START / "sitecustomize.py").read_text()
+    (site / "sitecustomize.py").write_text(f"{quick}import sys; sys.modules.update({absent})")
     tiny = " ".join([*TINY_LIVE, "train.batch_size=1", "train.crop_seconds=1"])
     options = ["--minutes", 1, "--trial_steps", 2, "--nj", 0, "--train_args", tiny]
     assert "run stage 4" in run(OFFLINE / "run.sh", "--stage", 5, cwd=tmp_path, status=1).stdout
