@@ -132,13 +132,13 @@ class DTMInference(DTMNetwork, Codec):
         queued = []
         for batch in batches(short_clips(), lambda clip: len(clip[1]), room):
             latents, durations = self._latents([wave for _, wave in batch], selection)
-            table = torch.stack([self.quantizer(latents.values).codes, durations])
-            queued.append(([(index, len(wave)) for index, wave in batch], latents.lengths, table))
+            table = torch.stack([self.quantizer(latents.values).codes, durations], 1)
+            queued.append(([(index, len(wave)) for index, wave in batch], latents.following(table)))
         # Only now do the codes leave the device, so that it never waits for the next batch.
-        for owners, lengths, table in queued:
-            parts = (column.split(list(lengths)) for column in table.cpu())
-            for (index, samples), codes, durations in zip(owners, *parts, strict=True):
-                encoded[index] = Encoded(codes, durations, samples)
+        for owners, rows in queued:
+            parts = rows.following(rows.values.cpu()).split()
+            for (index, samples), part in zip(owners, parts, strict=True):
+                encoded[index] = Encoded(part[:, 0], part[:, 1], samples)
         return [Tokens(*encoded[index], space=space) for index in range(len(clips))]
 
     def _features(self, waves: Sequence[Tensor], **options: Any) -> Features:
