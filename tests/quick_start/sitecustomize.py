@@ -1,4 +1,4 @@
-"""For the many short processes of a shell recipe, which spend a third of their time collecting."""
+"""Less garbage collection at start and exit, for the many short processes of a shell recipe."""
 
 import atexit
 import gc
